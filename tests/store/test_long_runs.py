@@ -35,4 +35,4 @@ def work_in_a_run_of(length, keep, position):
 )
 def test_a_long_run_costs_what_a_short_one_does(keep, position):
     # These lengths leave a save the same place in the batch of leases.
-    assert work_in_a_run_of(70 + 32 * 10, keep, position) <= 1.1 * work_in_a_run_of(70, keep, position)
+    assert work_in_a_run_of(70 + 128 * 3, keep, position) <= 1.1 * work_in_a_run_of(70, keep, position)

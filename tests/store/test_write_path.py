@@ -7,7 +7,8 @@ import re
 import shutil
 import sqlite3
 import subprocess
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import pytest
 import sqlalchemy as sa
@@ -15,14 +16,15 @@ import sqlalchemy as sa
 from support import unavailable, wait_for
 from support.api import RunApi, problem
 from support.server import command
-from support.stores import save, trained
+from support.stores import member, save, trained
 from tfjs_checkpoint.problems import Full, Unavailable
 from tfjs_checkpoint.settings import Settings
-from tfjs_checkpoint.snapshots import upkeep
+from tfjs_checkpoint.snapshots import groups, upkeep
 from tfjs_checkpoint.snapshots.checking import check
 from tfjs_checkpoint.snapshots.service import open_service
 from tfjs_checkpoint.snapshots.stored import Stored
 from tfjs_checkpoint.storage import disk, garbage
+from tfjs_checkpoint.storage.prepared import Prepared
 from tfjs_checkpoint.storage.schema import snapshots
 
 
@@ -66,6 +68,34 @@ def test_a_lease_then_the_bytes_then_the_record_then_the_answer(serve, tmp_path)
         RunApi(server.http).save(1, trained(1, frozen=600_000))
         wait_for(lambda: "answer" in steps_in(log), "the trace")
     assert steps_in(log) == [*COMMIT, "sync root", *DURABLE_PACK, *COMMIT, "answer"]
+
+
+def test_saves_that_share_their_syncs_each_keep_that_order(serve, tmp_path):
+    server, log = serve("--data-dir", tmp_path / "store", "--compact-after", 1e9), tmp_path / "trace"
+    with traced(server, log, "-s", "9000", *WATCH), ThreadPoolExecutor(12) as pool:
+        ids = list(pool.map(lambda seed: RunApi(server.http).save(1, trained(seed, 100, 100))["id"], range(48)))
+        wait_for(lambda: log.read_text().count("HTTP/1.1 201") == len(ids), "the trace")
+    lines = log.read_text().splitlines()
+    with closing(sqlite3.connect(tmp_path / "store/catalog.sqlite3")) as db:
+        packs = dict(db.execute("SELECT id, pack FROM snapshots"))
+
+    def first(step, word="", after=-1):
+        return next(n for n, line in enumerate(lines) if n > after and word in line and re.search(STEPS[step], line))
+
+    for name in ids:
+        leased = first("sync catalog", after=first("write catalog", packs[name]))
+        written, synced = first("write pack", packs[name]), first("sync pack", packs[name])
+        listed, recorded = first("sync packs/", after=synced), first("write catalog", name)
+        assert (
+            leased
+            < written
+            < synced
+            < listed
+            < recorded
+            < first("sync catalog", after=recorded)
+            < first("answer", name)
+        )
+    assert steps_in(log).count("sync packs/") < len(ids)
 
 
 def test_compaction_deletes_only_after_its_copy_and_record_are_durable(serve, tmp_path):
@@ -122,6 +152,16 @@ class Saboteur:
 
         return call if callable(real) else real
 
+    def watch_prepared(self, monkeypatch):
+        """These go past SQLAlchemy's events."""
+        real = Prepared._execute
+
+        def execute(prepared, db, parameters):
+            self.on_sql(db, None, prepared._sql)
+            return real(prepared, db, parameters)
+
+        monkeypatch.setattr(Prepared, "_execute", execute)
+
     def on_sql(self, db, cursor, statement, *_):
         error = sqlite3.OperationalError("sabotage")
         error.sqlite_errorcode = sqlite3.SQLITE_FULL if self.code == errno.ENOSPC else sqlite3.SQLITE_IOERR
@@ -135,6 +175,7 @@ class Saboteur:
 def test_each_step_fails_in_turn_and_nothing_is_lost_or_left(tmp_path, monkeypatch, code, refusal, job):
     saboteur, models = Saboteur(code), [trained(epoch, frozen=300_000 if job == "save" else 5000) for epoch in (1, 2)]
     monkeypatch.setattr(disk, "os", saboteur)
+    saboteur.watch_prepared(monkeypatch)
     with open_service(Settings(data_dir=tmp_path / "before")) as service:
         save(service, "run", models[0])
         if job == "compact":
@@ -163,4 +204,33 @@ def test_each_step_fails_in_turn_and_nothing_is_lost_or_left(tmp_path, monkeypat
             assert len(list(tmp_path.glob(f"{step}/packs/*"))) == len(saved)
         if finished:
             break
+    assert {"open", "write", "fsync", "close", "SELECT", "INSERT", "UPDATE"} <= set(saboteur.failed)
+
+
+@pytest.mark.parametrize(("code", "refusal"), [(errno.ENOSPC, Full), (errno.EIO, Unavailable)])
+def test_each_step_of_a_group_fails_in_turn_and_each_answer_is_true(tmp_path, monkeypatch, code, refusal):
+    saboteur, models = Saboteur(code), {run: trained(seed, 100, 100) for seed, run in enumerate("ab")}
+    monkeypatch.setattr(disk, "os", saboteur)
+    saboteur.watch_prepared(monkeypatch)
+    with open_service(Settings(data_dir=tmp_path / "before")):
+        outcomes = set()
+    for step in itertools.count():
+        with open_service(Settings(data_dir=shutil.copytree(tmp_path / "before", tmp_path / str(step)))) as service:
+            sa.event.listen(service.store.catalog._engine, "before_cursor_execute", saboteur.on_sql)
+            members, saboteur.left = {run: member(run, model) for run, model in models.items()}, step
+            groups.save_group(service, list(members.values()))
+            finished, saboteur.left = saboteur.left is not None, None
+        saved = [run for run in members if not isinstance(members[run].outcome.exception(0), refusal)]
+        outcomes.add("".join(saved))
+
+        with open_service(service.settings) as service, service.store.catalog.read() as db:
+            garbage.collect(service.store)
+            assert (
+                len(db.execute(snapshots.select()).all()) == len(saved) == len(list(tmp_path.glob(f"{step}/packs/*")))
+            )
+            for run in saved:
+                assert b"".join(Stored.open(service.store, run, 1).part("model").weights.blocks()) == models[run][1]
+        if finished:
+            break
+    assert outcomes == {"", "a", "b", "ab"}
     assert {"open", "write", "fsync", "close", "SELECT", "INSERT", "UPDATE"} <= set(saboteur.failed)

@@ -9,6 +9,7 @@ import numpy as np
 from support.frames import tensors_model
 from tfjs_checkpoint.settings import Location
 from tfjs_checkpoint.snapshots import saving
+from tfjs_checkpoint.snapshots.groups import Member
 from tfjs_checkpoint.snapshots.header import parse_header
 from tfjs_checkpoint.snapshots.ingest import Upload
 from tfjs_checkpoint.storage.store import open_store
@@ -22,9 +23,17 @@ def opened(place):
         yield store
 
 
+def _upload(model, fields):
+    return Upload(parse_header({"artifacts": model[0], **fields}), BlockReader([model[1]]))
+
+
 def save(service, run, model, **fields):
-    upload = Upload(parse_header({"artifacts": model[0], **fields}), BlockReader([model[1]]))
-    return saving.save(service, saving.Destination(run), upload)[0]
+    return saving.save(service, saving.Destination(run), _upload(model, fields))[0]
+
+
+def member(run, model, **fields):
+    """A save that is yet to go through a group."""
+    return Member(saving.Destination(run), _upload(model, fields))
 
 
 def trained(epoch, frozen=20_000, moving=10_000):

@@ -1,5 +1,6 @@
 """Who is asking, and what they may do."""
 
+import asyncio
 import time
 
 from fastapi import Request
@@ -20,7 +21,7 @@ class Gate:
         self._catalog = service.store.catalog
         # Beyond loopback, `token disable` alone must not open a running service to the world.
         self.may_be_open = service.settings.allow_anonymous or is_loopback(service.settings.host)
-        self._answers: dict[str | None, tuple[float, bool, Grant | None]] = {}
+        self._answers: dict[str | None, tuple[float, asyncio.Task[tuple[bool, Grant | None]]]] = {}
 
     async def admit(self, request: Request, scope: Scope) -> Grant:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
@@ -32,12 +33,7 @@ class Gate:
         return grant
 
     async def grant_of(self, token: str | None) -> Grant:
-        asked_at, required, grant = self._answers.get(token, (-float("inf"), True, None))
-        if (now := time.monotonic()) - asked_at >= tokens.CACHE_SECONDS:
-            required, grant = await run_in_threadpool(tokens.look_up, self._catalog, token)
-            if len(self._answers) >= _MAX_REMEMBERED:
-                self._answers.clear()
-            self._answers[token] = (now, required, grant)
+        required, grant = await asyncio.shield(self._look_up(token))
         if not required and self.may_be_open:
             return Grant("admin")
         if grant:
@@ -46,3 +42,14 @@ class Gate:
             ("This token is unknown or revoked." if token else "This service needs a token.")
             + " Send one as `Authorization: Bearer …`; `tfjs-checkpoint token create` makes them."
         )
+
+    def _look_up(self, token: str | None) -> asyncio.Task[tuple[bool, Grant | None]]:
+        """Requests share a recent answer, also one that is still on its way."""
+        asked_at, answer = self._answers.get(token, (0.0, None))
+        now = time.monotonic()
+        if answer is None or now - asked_at >= tokens.CACHE_SECONDS or (answer.done() and answer.exception()):
+            answer = asyncio.create_task(run_in_threadpool(tokens.look_up, self._catalog, token))
+            if len(self._answers) >= _MAX_REMEMBERED:
+                self._answers.clear()
+            self._answers[token] = (now, answer)
+        return answer

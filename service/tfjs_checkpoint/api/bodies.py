@@ -3,7 +3,7 @@
 import base64
 import binascii
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,11 +22,23 @@ from tfjs_keras.artifacts import MAX_JSON_BYTES, BlockReader, KerasFile, Member,
 
 _T = TypeVar("_T")
 FRAME = "application/x-tfjs-snapshot"
+_FRAME_MARK = b"\0\0\0\0{"  # The upper half of the header's length, and its first character.
+_SMALL_BYTES = 2**19
+_SMALL_HEADER_BYTES = 2**16  # It is parsed in the event loop, which a longer one would hold up.
 _Parsed = tuple[Any, BlockReader]
 
 
-async def receive(service: Service, request: Request, use: Callable[[Upload], _T], file: str | None = None) -> _T:
-    """Calls `use` in a thread, while the body streams. With `file`, the body is a file of that name."""
+async def receive(
+    service: Service,
+    request: Request,
+    use: Callable[[Upload], _T],
+    file: str | None = None,
+    use_small: Callable[[Upload], Awaitable[_T]] | None = None,
+) -> _T:
+    """Calls `use` in a thread, while the body streams. With `file`, the body is a file of that name.
+
+    A small frame goes to `use_small` instead, if there is one, whole and with no thread.
+    """
     incoming = Incoming(request, service.settings.max_snapshot_bytes, "--max-snapshot-bytes")
 
     def consume(body: BlockReader) -> _T:
@@ -36,7 +48,15 @@ async def receive(service: Service, request: Request, use: Callable[[Upload], _T
             return use(Upload(parse_header(raw), sections))
 
     with service.uploads.admit():
+        small = await incoming.if_small(_SMALL_BYTES) if use_small and file is None else None
+        if use_small and small and _has_short_header(small):
+            raw, sections = _frame(BlockReader([small]))
+            return await use_small(Upload(parse_header(raw), sections))
         return await incoming.consume(consume)
+
+
+def _has_short_header(frame: bytes) -> bool:
+    return frame[4:9] == _FRAME_MARK and int.from_bytes(frame[:4], "little") <= _SMALL_HEADER_BYTES
 
 
 class _Reader:
@@ -51,8 +71,8 @@ class _Reader:
             raise Invalid("The body is empty. With curl, send a file as --data-binary @FILE.")
         if media_type.lower() == b"multipart/form-data":
             return self._model_in(receive_files(self._body, options.get(b"boundary"), self._folder()))
-        if media_type.lower() == FRAME.encode() or head[4:9] == b"\0\0\0\0{":
-            return self._frame()
+        if media_type.lower() == FRAME.encode() or head[4:9] == _FRAME_MARK:
+            return _frame(self._body)
         if keras_format(head):
             return self._model_in([self._spool("the body")])
         if media_type.lower() == b"application/json" or head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] == b"{":
@@ -83,17 +103,6 @@ class _Reader:
             return {"keras": {"size": file.size}}, BlockReader(file.blocks())
         return {"artifacts": model.artifacts, "probe": model.probe}, BlockReader(model.blocks())
 
-    def _frame(self) -> _Parsed:
-        length = int.from_bytes(prefix := self._body.read(8), "little")
-        if length > MAX_JSON_BYTES:
-            raise TooLarge(
-                f"The frame gives its header a length of {length} bytes; the limit is {MAX_JSON_BYTES}. "
-                "A frame begins with that length, in 8 little-endian bytes."
-            )
-        if len(prefix) < 8 or len(text := self._body.read(length)) < length:
-            raise Invalid(f"The frame is cut off in its header, which should have {length} bytes after the first 8.")
-        return load_json(text, "The frame's header"), self._body
-
     def _json_form(self) -> _Parsed:
         if len(text := self._body.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
             raise TooLarge(f"The JSON form has a limit of {MAX_JSON_BYTES} bytes. Send a larger model as a frame.")
@@ -104,6 +113,18 @@ class _Reader:
             place = {key: raw.pop(key) for key in ("epoch", "batch", "step", "metrics", "probe") if key in raw}
             raw = {"artifacts": raw, **place}
         return raw, BlockReader(list(_take_bytes(raw)))
+
+
+def _frame(body: BlockReader) -> _Parsed:
+    length = int.from_bytes(prefix := body.read(8), "little")
+    if length > MAX_JSON_BYTES:
+        raise TooLarge(
+            f"The frame gives its header a length of {length} bytes; the limit is {MAX_JSON_BYTES}. "
+            "A frame begins with that length, in 8 little-endian bytes."
+        )
+    if len(prefix) < 8 or len(text := body.read(length)) < length:
+        raise Invalid(f"The frame is cut off in its header, which should have {length} bytes after the first 8.")
+    return load_json(text, "The frame's header"), body
 
 
 def _take_bytes(raw: dict[str, Any]) -> Iterator[bytes]:

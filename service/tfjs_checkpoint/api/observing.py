@@ -1,9 +1,10 @@
 """What an operator sees: a log line and Prometheus figures for each request."""
 
+import functools
 import json
 import logging
+import random
 import re
-import secrets
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -58,6 +59,7 @@ def start_logging(*, as_json: bool) -> None:
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # No line shows these.
     logging.getLogger("tfjs_checkpoint").setLevel(logging.INFO)
 
 
@@ -92,10 +94,12 @@ class Figures:
 class ObservingMiddleware:
     def __init__(self, app: ASGIApp, figures: Figures) -> None:
         self._app, self._figures = app, figures
+        self._requests = functools.cache(figures.requests.labels)
+        self._seconds = functools.cache(figures.seconds.labels)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("x-request-id", "")
-        request_id = given if re.fullmatch(r"[A-Za-z0-9._-]{1,64}", given) else secrets.token_hex(8)
+        request_id = given if re.fullmatch(r"[A-Za-z0-9._-]{1,64}", given) else random.randbytes(8).hex()
         _request_id.set(request_id)
         method = scope["method"] if scope["method"] in _METHODS else "OTHER"
         if method == "HEAD":  # Routes answer it as a GET, and the server leaves out the body.
@@ -123,8 +127,8 @@ class ObservingMiddleware:
 
     def _note(self, scope: Scope, method: str, status: int, seconds: float) -> None:
         route, path = getattr(scope.get("route"), "path", "other"), scope["path"]
-        self._figures.requests.labels(method, route, status).inc()
-        self._figures.seconds.labels(method, route).observe(seconds)
+        self._requests(method, route, status).inc()
+        self._seconds(method, route).observe(seconds)
         if status != 200 or path not in _POLLED:
             fields = {"method": method, "path": path, "status": status, "seconds": round(seconds, 4)}
             fields |= {"token": token_id} if (token_id := scope.get("state", {}).get("token_id")) else {}

@@ -4,6 +4,7 @@ Any page can send a request to 127.0.0.1, which its Origin gives away. It can al
 its own there, and then its Host does.
 """
 
+import functools
 import ipaddress
 import re
 
@@ -15,6 +16,7 @@ from tfjs_checkpoint.settings import Settings
 from tfjs_checkpoint.snapshots.values import quoted
 
 
+@functools.lru_cache(16)  # Each request asks.
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

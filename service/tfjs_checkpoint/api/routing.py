@@ -18,6 +18,7 @@ RUN = "/v1/runs/{run}"
 SNAPSHOT = RUN + "/snapshots/{ref}"
 SCOPE_KEY = "x-scope"
 _MAX_JSON_BYTES = 16 * 2**20
+_Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
 def needs(scope: Scope | Literal["none"]) -> dict[str, Any]:
@@ -32,9 +33,10 @@ def default_scope(method: str) -> Scope:
 class GuardedRoute(APIRoute):
     """Checks the token before anything of the request is read or looked up."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+    def get_route_handler(self) -> _Handler:
+        return self.guard(super().get_route_handler())
 
+    def guard(self, handle: _Handler) -> _Handler:
         async def guarded(request: Request) -> Response:
             scope, runs = (self.openapi_extra or {}).get(SCOPE_KEY, default_scope(request.method)), None
             if scope != "none":

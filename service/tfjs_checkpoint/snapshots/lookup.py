@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from tfjs_checkpoint.problems import Protected, RefNotFound, RunNotFound
 from tfjs_checkpoint.snapshots.values import RUN_NAME, TAG, quoted, run_name
 from tfjs_checkpoint.snapshots.visibility import require_visible
+from tfjs_checkpoint.storage.prepared import Prepared
 from tfjs_checkpoint.storage.schema import LIVE, RANKED, SOUND, Row, runs, snapshots, tags
 
 COLUMNS = [column for column in snapshots.c if column is not snapshots.c.layout]
@@ -20,24 +21,24 @@ OF_RUN = snapshots.c.run_pk == sa.bindparam("run")
 TAGGED = sa.exists().where(tags.c.snapshot_pk == snapshots.c.pk)
 PROTECTED = TAGGED | sa.exists().where(runs.c.parent_id == snapshots.c.id)
 
-# Building a statement takes longer than SQLite takes to run it, so those on a save's path are built once.
-_RUN = runs.select().where(runs.c.name == sa.bindparam("name"))
-_LOCKED_RUN = _RUN.with_for_update(key_share=True)
+_NAMED = runs.select().where(runs.c.name == sa.bindparam("name"))
+_RUN, _LOCKED_RUN = Prepared(_NAMED), Prepared(_NAMED.with_for_update(key_share=True))
 _ANY = sa.select(*COLUMNS).where(OF_RUN).limit(1)
-_LATEST = _ANY.where(LIVE).order_by(*LATEST_FIRST)
-_LATEST_SOUND = _ANY.where(SOUND).order_by(*LATEST_FIRST)
-_BEST = _ANY.where(RANKED).order_by(*BEST_FIRST)
-_AT = _ANY.where(LIVE, snapshots.c.epoch == sa.bindparam("epoch"), snapshots.c.batch == sa.bindparam("batch"))
-_AT_STEP = _LATEST.where(snapshots.c.step == sa.bindparam("step"))
-_WITH_KEY = _ANY.where(snapshots.c.idempotency_key == sa.bindparam("key"))
-_WITH_ID = _ANY.where(snapshots.c.id == sa.bindparam("id"))
-_WITH_TAG = _ANY.join(tags).where(tags.c.run_pk == sa.bindparam("run"), tags.c.name == sa.bindparam("tag"))
+_LAST = _ANY.order_by(*LATEST_FIRST)
+_LATEST = Prepared(_LAST.where(LIVE))
+_LATEST_SOUND = Prepared(_LAST.where(SOUND))
+_BEST = Prepared(_ANY.where(RANKED).order_by(*BEST_FIRST))
+_AT = Prepared(_ANY.where(LIVE, snapshots.c.epoch == sa.bindparam("epoch"), snapshots.c.batch == sa.bindparam("batch")))
+_AT_STEP = Prepared(_LAST.where(LIVE, snapshots.c.step == sa.bindparam("step")))
+_WITH_KEY = Prepared(_ANY.where(snapshots.c.idempotency_key == sa.bindparam("key")))
+_WITH_ID = Prepared(_ANY.where(snapshots.c.id == sa.bindparam("id")))
+_WITH_TAG = Prepared(_ANY.join(tags).where(tags.c.run_pk == sa.bindparam("run"), tags.c.name == sa.bindparam("tag")))
 
 
 def find_run(db: sa.Connection, name: str, *, lock: bool = False, deleted: bool = False) -> Row:
     """With `lock`, the run is the caller's to change until its transaction ends."""
     require_visible(name)
-    run = db.execute(_LOCKED_RUN if lock else _RUN, {"name": name}).first() if RUN_NAME.fullmatch(name) else None
+    run = (_LOCKED_RUN if lock else _RUN).first(db, {"name": name}) if RUN_NAME.fullmatch(name) else None
     if run is None or (run.deleted and not deleted):
         raise RunNotFound(f"There is no run {quoted(name)}." + (" It was deleted: see its trash." if run else ""))
     return run
@@ -46,7 +47,7 @@ def find_run(db: sa.Connection, name: str, *, lock: bool = False, deleted: bool 
 def run_for_writing(db: sa.Connection, name: str) -> Row:
     """Locks a run, and creates it first if need be."""
     require_visible(run_name(name))
-    run = db.execute(_LOCKED_RUN, {"name": name}).first()
+    run = _LOCKED_RUN.first(db, {"name": name})
     if run and not run.deleted:
         return run
     fresh = {"created_at": time.time(), "updated_at": time.time(), "deleted": False}
@@ -61,29 +62,29 @@ def update_run(db: sa.Connection, run: Row, **changes: Any) -> Row:
 
 
 def latest(db: sa.Connection, run: Row) -> Row | None:
-    return db.execute(_LATEST, {"run": run.pk}).first()
+    return _LATEST.first(db, {"run": run.pk})
 
 
 def latest_sound(db: sa.Connection, run: Row) -> Row | None:
-    return db.execute(_LATEST_SOUND, {"run": run.pk}).first()
+    return _LATEST_SOUND.first(db, {"run": run.pk})
 
 
 def best(db: sa.Connection, run: Row) -> Row | None:
-    return db.execute(_BEST, {"run": run.pk}).first()
+    return _BEST.first(db, {"run": run.pk})
 
 
 def at(db: sa.Connection, run: Row, epoch: int, batch: int) -> Row | None:
-    return db.execute(_AT, {"run": run.pk, "epoch": epoch, "batch": batch}).first()
+    return _AT.first(db, {"run": run.pk, "epoch": epoch, "batch": batch})
 
 
 def with_key(db: sa.Connection, run: Row, key: str) -> Row | None:
     """Also in the trash."""
-    return db.execute(_WITH_KEY, {"run": run.pk, "key": key}).first()
+    return _WITH_KEY.first(db, {"run": run.pk, "key": key})
 
 
 def with_id(db: sa.Connection, run: Row, snapshot_id: str) -> Row | None:
     """Also in the trash."""
-    return db.execute(_WITH_ID, {"run": run.pk, "id": snapshot_id}).first() if is_id(snapshot_id) else None
+    return _WITH_ID.first(db, {"run": run.pk, "id": snapshot_id}) if is_id(snapshot_id) else None
 
 
 def is_id(ref: str) -> bool:
@@ -109,10 +110,10 @@ def _pick(db: sa.Connection, run: Row, ref: str) -> Row | None:
         return latest(db, run) if ref == "latest" else best(db, run)
     if number := re.fullmatch(r"(step:)?([0-9]{1,18})", ref):
         if number[1]:
-            return db.execute(_AT_STEP, {"run": run.pk, "step": int(number[2])}).first()
+            return _AT_STEP.first(db, {"run": run.pk, "step": int(number[2])})
         return at(db, run, int(number[2]), 0)
     if TAG.fullmatch(ref):
-        return db.execute(_WITH_TAG, {"run": run.pk, "tag": ref}).first()
+        return _WITH_TAG.first(db, {"run": run.pk, "tag": ref})
     return with_id(db, run, ref)
 
 

@@ -3,8 +3,8 @@
 import secrets
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,11 +20,17 @@ from tfjs_checkpoint.snapshots.records import Parent, Record, describe, record
 from tfjs_checkpoint.snapshots.service import Service
 from tfjs_checkpoint.snapshots.values import count
 from tfjs_checkpoint.storage import garbage
+from tfjs_checkpoint.storage.blobs import Put
 from tfjs_checkpoint.storage.layout import write_raw
 from tfjs_checkpoint.storage.leases import Lease
+from tfjs_checkpoint.storage.prepared import Prepared
 from tfjs_checkpoint.storage.schema import Row, snapshots
 
-_INSERT = snapshots.insert().returning(snapshots.c.pk)
+_SET_LATER = ("pk", "trashed_at", "expires_at", "reason", "history_id")
+_INSERT = Prepared(
+    snapshots.insert().returning(snapshots.c.pk), [c.name for c in snapshots.c if c.name not in _SET_LATER]
+)
+Saved = tuple[Record, bool]  # And whether it is new.
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,14 @@ class Destination:
     guard: Callable[[Row], None] | None = None  # May refuse the run, while that is locked.
 
 
-def save(service: Service, to: Destination, upload: Upload) -> tuple[Record, bool]:
-    """Returns the record, and whether it is new."""
+def save(service: Service, to: Destination, upload: Upload) -> Saved:
+    with written(service, to, upload, service.store.blobs.put) as commit:
+        return service.store.catalog.write(commit)
+
+
+@contextmanager
+def written(service: Service, to: Destination, upload: Upload, put: Put) -> Iterator[Callable[[sa.Connection], Saved]]:
+    """Checks the upload and gives its pack to `put`. Yields the job that records it, for when the pack is durable."""
     header, store = upload.header, service.store
     if header.batch and header.epoch is None:
         raise Invalid("A batch is counted within an epoch: give the epoch too, or give only a step.")
@@ -48,7 +60,7 @@ def save(service: Service, to: Destination, upload: Upload) -> tuple[Record, boo
             keras_file = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=store.scratch))) / "model"
         ingest = Ingest(upload, service.settings.max_snapshot_bytes, keras_file)
         lease = stack.enter_context(store.leases.take())
-        layout = write_raw(store.blobs, lease.key, ingest.blocks())
+        layout = write_raw(put, lease.key, ingest.blocks())
         sound = ingest.finite and ingest.has_finite_loss
         if sound and keras_file:
             sound = service.converter.weights_are_finite(keras_file) is not False
@@ -60,7 +72,7 @@ def save(service: Service, to: Destination, upload: Upload) -> tuple[Record, boo
             "sections": ingest.sections,
             "layout": layout,
         }
-        return store.catalog.write(_Commit(to, header, lease, values, service.trash_seconds))
+        yield _Commit(to, header, lease, values, service.trash_seconds)
 
 
 @dataclass(frozen=True)
@@ -71,7 +83,7 @@ class _Commit:
     values: dict[str, Any]
     trash_seconds: float
 
-    def __call__(self, db: sa.Connection) -> tuple[Record, bool]:
+    def __call__(self, db: sa.Connection) -> Saved:
         run = lookup.run_for_writing(db, self.to.run)
         if first := self._first_attempt(db, run):
             return record(db, run, first), False
@@ -142,6 +154,7 @@ class _Commit:
             "scores": {},
             "parents": self.to.parents,
         }
-        row = cast(Row, SimpleNamespace(pk=db.scalar(_INSERT, values), **values))  # Cheaper than reading it back.
+        (pk,) = cast(Row, _INSERT.first(db, values))
+        row = cast(Row, SimpleNamespace(pk=pk, **values))  # Cheaper than reading it back.
         garbage.refer(db, row.pk, [self.lease.key])
         return row

@@ -14,7 +14,6 @@ from tfjs_checkpoint.settings import Settings
 from tfjs_checkpoint.snapshots.lookup import find_run
 from tfjs_checkpoint.storage.catalog import T
 from tfjs_checkpoint.storage.schema import Row
-from tfjs_checkpoint.storage.sqlite import SqliteCatalog
 from tfjs_checkpoint.storage.store import Store, open_memory_store, open_store
 
 _QUIET_SECONDS = 0.1
@@ -75,7 +74,4 @@ def open_service(settings: Settings) -> Iterator[Service]:
         open_memory_store(settings.max_memory_bytes) if settings.memory else open_store(settings) as store,
         closing(Converter(settings, store.scratch)) as converter,
     ):
-        uploads = Uploads(settings.max_uploads)
-        if isinstance(store.catalog, SqliteCatalog):
-            store.catalog.siblings = lambda: uploads.active
-        yield Service(settings, store, converter, uploads)
+        yield Service(settings, store, converter, Uploads(settings.max_uploads))

@@ -1,10 +1,12 @@
 """What the rest of the service needs from a place for bytes, and the one in RAM."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from tfjs_checkpoint.problems import Full
+
+Put = Callable[[str, Iterable[bytes]], None]
 
 
 class MissingBlob(Exception):

@@ -5,8 +5,8 @@ import fcntl
 import functools
 import os
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tfjs_checkpoint.problems import Full, Unavailable
@@ -20,18 +20,35 @@ _RESERVE_BYTES = 32 * 2**20
 class DiskBlobs:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._make_folder = functools.cache(make_folder)
+        self._folder = functools.cache(self._made_folder)
 
     def put(self, key: str, blocks: Iterable[bytes]) -> None:
-        path = self._root / key
-        with disk_errors():
-            self._make_folder(folder := path.parent)
-            if key == MARKER:  # Others may look at any time, so it must appear whole.
-                _write(draft := path.with_name(f"{MARKER}.{secrets.token_hex(4)}"), blocks)
-                os.replace(draft, path)
-            else:  # Nothing reads a pack before the catalog names it, so it needs no temporary name.
-                _write(path, blocks)
-            sync_folder(folder)
+        if key != MARKER:  # Nothing reads a pack before the catalog names it, so it needs no temporary name.
+            self.put_all({key: blocks})
+            return
+        self.put_all({(draft := f"{MARKER}.{secrets.token_hex(4)}"): blocks})
+        with disk_errors():  # Others may look at any time, so it must appear whole.
+            os.replace(self._root / draft, self._root / MARKER)
+            sync_folder(self._root)
+
+    def put_all(self, blobs: Mapping[str, Iterable[bytes]]) -> None:
+        """Writes all before it syncs any, so that the disk works on them together, and syncs each folder once."""
+        with disk_errors(), ExitStack() as stack:
+            folders, files = {self._folder(key.rpartition("/")[0]) for key in blobs}, []
+            for key, blocks in blobs.items():
+                files.append(os.open(f"{self._root}/{key}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+                stack.callback(os.close, files[-1])
+                _write(files[-1], blocks)
+            for folder in folders:
+                _leave_reserve(folder)
+            for file in files:
+                _sync(file)
+            for folder in folders:
+                sync_folder(folder)
+
+    def _made_folder(self, name: str) -> Path:
+        make_folder(folder := self._root / name)
+        return folder
 
     def read(self, key: str, offset: int, size: int) -> bytes:
         with disk_errors():
@@ -65,28 +82,28 @@ def strangers_in(folder: Path) -> list[str]:
     return [n for n in names if n not in ("lost+found", ".DS_Store", *ours) and not n.startswith((CATALOG, MARKER))]
 
 
-def _write(path: Path, blocks: Iterable[bytes]) -> None:
-    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-    try:
-        written = flushed = 0
-        for block in blocks:
-            rest = memoryview(block)
-            while rest:
-                rest = rest[os.write(file, rest) :]
-            written += len(block)
-            if written - flushed >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
-                # This starts the disk on these pages without waiting, so the fsync finds little left to do.
-                os.posix_fadvise(file, flushed, written - flushed, os.POSIX_FADV_DONTNEED)
-                flushed = written
-        _leave_reserve(file)
-        _sync(file)
-    finally:
-        os.close(file)
+def _write(file: int, blocks: Iterable[bytes]) -> None:
+    written = started = 0
+    for block in blocks:
+        rest = memoryview(block)
+        while rest:
+            rest = rest[os.write(file, rest) :]
+        written += len(block)
+        if written - started >= _WRITEBACK_BYTES:
+            _start_writeback(file, started)
+            started = written
+    _start_writeback(file, started)
 
 
-def _leave_reserve(file: int) -> None:
+def _start_writeback(file: int, offset: int) -> None:
+    """Starts the disk on the pages from `offset` on without waiting, so that the fsync finds little left to do."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file, offset, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _leave_reserve(folder: Path) -> None:
     """Deleting is a write to the catalog, so packs must never take the disk's last bytes."""
-    disk = os.fstatvfs(file)
+    disk = os.statvfs(folder)
     if disk.f_bavail < min(_RESERVE_BYTES // disk.f_frsize, disk.f_blocks // 8):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

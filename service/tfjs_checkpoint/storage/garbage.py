@@ -11,16 +11,18 @@ import sqlalchemy as sa
 
 from tfjs_checkpoint.storage.layout import pack_path
 from tfjs_checkpoint.storage.leases import LEASED
+from tfjs_checkpoint.storage.prepared import Prepared
 from tfjs_checkpoint.storage.schema import claims, pack_refs, packs, snapshots
 from tfjs_checkpoint.storage.store import Store
 
 COPY_CLAIM = "copy:"
 _BATCH = 500
-_ADD_REF = pack_refs.insert()
+_ADD_REF = Prepared(pack_refs.insert())
 
 
 def refer(db: sa.Connection, snapshot_pk: int, keys: Collection[str]) -> None:
-    db.execute(_ADD_REF, [{"snapshot_pk": snapshot_pk, "pack": key} for key in keys])
+    for key in keys:
+        _ADD_REF.change(db, {"snapshot_pk": snapshot_pk, "pack": key})
 
 
 def unrefer(db: sa.Connection, snapshot_pks: Collection[int]) -> set[str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from tfjs_checkpoint.storage.blobs import Blobs
+from tfjs_checkpoint.storage.blobs import Blobs, Put
 from tfjs_checkpoint.storage.codec import Codec, decode
 from tfjs_checkpoint.storage.disk import PACKS
 
@@ -54,7 +54,7 @@ def parse_layout(stored: list[list[Any]]) -> list[Chunk]:
     ]
 
 
-def write_raw(blobs: Blobs, key: str, blocks: Iterable[bytes]) -> list[Chunk]:
+def write_raw(put: Put, key: str, blocks: Iterable[bytes]) -> list[Chunk]:
     """Writes a pack of bytes as they come."""
     layout: list[Chunk] = []
 
@@ -65,7 +65,7 @@ def write_raw(blobs: Blobs, key: str, blocks: Iterable[bytes]) -> list[Chunk]:
             offset += len(data)
             yield data
 
-    blobs.put(pack_path(key), chunks())
+    put(pack_path(key), chunks())
     return layout
 
 

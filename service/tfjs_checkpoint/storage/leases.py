@@ -8,6 +8,7 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
@@ -16,14 +17,18 @@ from tfjs_checkpoint.problems import Full, Problem, Unavailable
 from tfjs_checkpoint.storage.blobs import Blobs
 from tfjs_checkpoint.storage.catalog import Catalog
 from tfjs_checkpoint.storage.layout import pack_path
+from tfjs_checkpoint.storage.prepared import Prepared
 from tfjs_checkpoint.storage.schema import claims, packs
 
 LEASE_SECONDS = 600
 _CLAIM_SECONDS = 120
 _RENEW_SECONDS = 20
-_RESERVED_AT_ONCE = 32  # So that a save costs one commit, not two.
+_RESERVED_AT_ONCE = 128  # So that a save costs one commit, not two.
 LEASED = packs.c.state == "leased"
-_ADOPT = packs.update().where(LEASED, packs.c.key == sa.bindparam("pack")).values(state="live", expires_at=None)
+_ADOPT = Prepared(
+    packs.update().where(LEASED, packs.c.key == sa.bindparam("pack")).values(state="live", expires_at=None),
+    ["run_pk", "size"],
+)
 
 
 class Lease:
@@ -34,7 +39,7 @@ class Lease:
     def adopt(self, db: sa.Connection, run_pk: int, size: int) -> None:
         """Makes the pack live, in the transaction that first refers to it."""
         self.offered = True
-        if not db.execute(_ADOPT, {"pack": self.key, "run_pk": run_pk, "size": size}).rowcount:
+        if not _ADOPT.change(db, {"pack": self.key, "run_pk": run_pk, "size": size}):
             raise Unavailable("The upload outlasted its lease while the catalog was away. Send it again.")
 
 
@@ -46,6 +51,7 @@ class Leases:
         self._owner = secrets.token_hex(8)
         self._spare: set[str] = set()
         self._in_use: set[str] = set()
+        self._reserving: Future[None] | None = None
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_alive, name="leases", daemon=True)
@@ -77,14 +83,28 @@ class Leases:
                 if self._spare:
                     self._in_use.add(key := self._spare.pop())
                     return key
-            self._reserve()  # Outside the lock, or requests would wait in turn for a catalog that is away.
+                is_first = self._reserving is None
+                reserving = self._reserving = self._reserving or Future()
+            if is_first:
+                self._reserve(reserving)
+            reserving.result()  # All share one outcome, or they would wait in turn for a catalog that is away.
 
-    def _reserve(self) -> None:
-        keys = {secrets.token_hex(16) for _ in range(_RESERVED_AT_ONCE)}
+    def _reserve(self, outcome: Future[None]) -> None:
+        prefix = secrets.token_hex(15)  # Neighbours share a page of each index, so a commit writes fewer.
+        keys = {f"{prefix}{number:02x}" for number in range(_RESERVED_AT_ONCE)}
         rows = [{"key": key, "state": "leased", "expires_at": time.time() + LEASE_SECONDS} for key in keys]
-        self._catalog.write(lambda db: db.execute(packs.insert(), rows).close())
+        failure = None
+        try:
+            self._catalog.write(lambda db: db.execute(packs.insert(), rows).close())
+        except BaseException as error:
+            keys, failure = set(), error
         with self._lock:
             self._spare |= keys
+            self._reserving = None
+        if failure:
+            outcome.set_exception(failure)
+        else:
+            outcome.set_result(None)
 
     def claim(self, name: str) -> bool:
         """Takes a named job, unless a live process has it."""

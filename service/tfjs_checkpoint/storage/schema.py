@@ -9,6 +9,7 @@ FORMAT_VERSION = 1
 REVISION = "0001"
 
 Row: TypeAlias = sa.Row[Any]
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 class JsonText(sa.TypeDecorator[Any]):
@@ -18,7 +19,7 @@ class JsonText(sa.TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else json.dumps(value, separators=(",", ":"), allow_nan=False)
+        return None if value is None else _encode(value)
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         return None if value is None else json.loads(value)

@@ -4,12 +4,13 @@ One thread writes. It commits all the jobs that wait at once, so that many saves
 """
 
 import contextvars
+import functools
 import queue
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,7 +20,6 @@ from tfjs_checkpoint.problems import Damaged, Full, Unavailable
 from tfjs_checkpoint.storage.catalog import T
 
 _PAGE_BYTES = 4096
-_GATHER_SECONDS, _MAX_GATHERED = 0.01, 32
 _Job = tuple[Callable[[sa.Connection], Any], Future[Any]]
 
 
@@ -37,9 +37,10 @@ class SqliteCatalog:
         )
         with _translated():
             self._writer = self._engine.connect()
-        self.siblings: Callable[[], int] = lambda: 0  # How many writers are known to be on their way.
+            # What undoes a job outgrows SQLite's buffer with one save, and would be written to a file each time.
+            driver(self._writer).execute("PRAGMA temp_store=MEMORY")
         self._writing = threading.RLock()
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="catalog-writer", daemon=True)
         self._thread.start()
 
@@ -62,24 +63,29 @@ class SqliteCatalog:
                 yield self._writer
             return
         with _translated(), self._engine.connect() as db:
-            _raw(db).execute("BEGIN")
+            driver(db).execute("BEGIN")
             try:
                 yield db
             finally:
-                _raw(db).rollback()
+                driver(db).rollback()
 
     def write(self, job: Callable[[sa.Connection], T]) -> T:
-        done: Future[T] = Future()
         # The job must see the caller's context, which says what runs its token may know of.
         context = contextvars.copy_context()
-        self._jobs.put((lambda db: context.run(job, db), done))
-        with _translated():
-            return done.result()
+        (result,) = self.write_all([lambda db: context.run(job, db)])
+        return result()
+
+    def write_all(self, jobs: Iterable[Callable[[sa.Connection], T]]) -> list[Callable[[], T]]:
+        """Puts the jobs in one commit. For each, a function waits for that, and gives the job's result or error."""
+        batch: list[_Job] = [(job, Future()) for job in jobs]
+        self._jobs.put(batch)
+        return [functools.partial(_result, done) for _, done in batch]
 
     def _serve(self) -> None:
         while True:
-            waiting = self._gather()
-            batch = [job for job in waiting if job]
+            waiting = [self._jobs.get()]
+            waiting += [self._jobs.get() for _ in range(self._jobs.qsize())]
+            batch = [job for jobs in waiting for job in jobs or []]
             try:
                 with self._writing:
                     self._commit(batch)
@@ -89,20 +95,9 @@ class SqliteCatalog:
             if None in waiting:
                 return
 
-    def _gather(self) -> list[_Job | None]:
-        """Waits a moment for saves that are about to commit, as PostgreSQL's commit_delay does.
-
-        That saves syncs. It saves more in handing over the GIL, which every call into SQLite lets go.
-        """
-        waiting = [self._jobs.get()]
-        with suppress(queue.Empty):
-            while len(waiting) < min(self.siblings(), _MAX_GATHERED):
-                waiting.append(self._jobs.get(timeout=_GATHER_SECONDS))
-        return waiting + [self._jobs.get() for _ in range(self._jobs.qsize())]
-
     def _commit(self, batch: list[_Job]) -> None:
         """Answers every job, or none: then nothing of the batch was kept."""
-        raw = _raw(self._writer)
+        raw = driver(self._writer)
         answers: list[tuple[Callable[[Any], None], Any]] = []
         try:
             raw.execute("BEGIN IMMEDIATE")
@@ -127,7 +122,7 @@ class SqliteCatalog:
 
     def shrink(self) -> None:
         with _translated(), self._writing:
-            _raw(self._writer).executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+            driver(self._writer).executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self._jobs.put(None)
@@ -136,7 +131,12 @@ class SqliteCatalog:
         self._engine.dispose()
 
 
-def _raw(db: sa.Connection) -> sqlite3.Connection:
+def _result(done: Future[T]) -> T:
+    with _translated():
+        return done.result()
+
+
+def driver(db: sa.Connection) -> sqlite3.Connection:
     return cast(sqlite3.Connection, db.connection.driver_connection)
 
 

@@ -7,6 +7,5 @@ from fastapi import APIRouter
 
 
 def routers() -> list[APIRouter]:
-    # Routes are tried in order, and saves are the most frequent.
-    names = sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda name: name != "snapshots")
+    names = sorted(module.name for module in pkgutil.iter_modules(__path__))
     return [importlib.import_module(f"{__name__}.{name}").router for name in names]

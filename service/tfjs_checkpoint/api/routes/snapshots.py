@@ -1,33 +1,17 @@
-import dataclasses
 from typing import Annotated, Literal
 
-from fastapi import Body, Query, Request, Response
+from fastapi import Body, Request, Response
 
 from tfjs_checkpoint.api import bodies
 from tfjs_checkpoint.api.openapi import MODEL_BODY
 from tfjs_checkpoint.api.outgoing import send_json
-from tfjs_checkpoint.api.routing import (
-    RUN,
-    SNAPSHOT,
-    CheckpointWriter,
-    Cursor,
-    IdempotencyKey,
-    Limit,
-    Ref,
-    RunName,
-    TheService,
-    new_router,
-)
-from tfjs_checkpoint.problems import Invalid
+from tfjs_checkpoint.api.routing import RUN, SNAPSHOT, Cursor, Limit, Ref, RunName, TheService, new_router
+from tfjs_checkpoint.api.save_options import SaveOptions
 from tfjs_checkpoint.snapshots import labels, lookup, records, saving, trash, values
-from tfjs_checkpoint.snapshots.ingest import Upload
 from tfjs_checkpoint.snapshots.records import Page, Record
 from tfjs_checkpoint.snapshots.runs import Strict
-from tfjs_checkpoint.snapshots.values import MAX_COUNT, Number
 
 router = new_router("snapshots")
-Count = Annotated[int | None, Query(ge=0, le=MAX_COUNT)]
-_SAVE_QUERY = ("epoch", "batch", "step", "overwrite", "file")
 
 
 @router.post(
@@ -35,48 +19,23 @@ _SAVE_QUERY = ("epoch", "batch", "step", "overwrite", "file")
     status_code=201,
     response_model=Record,
     responses={200: {"model": Record, "description": "A retry: the snapshot was there already."}},
-    openapi_extra=MODEL_BODY,
+    openapi_extra={**MODEL_BODY, "parameters": SaveOptions.openapi()},
 )
-async def save_snapshot(
-    request: Request,
-    run: RunName,
-    epoch: Count = None,
-    batch: Count = None,
-    step: Count = None,
-    overwrite: bool = False,
-    file: Annotated[str | None, Query(description="Keep the body as a file of this name.")] = None,
-    idempotency_key: IdempotencyKey = None,
-    checkpoint_writer: CheckpointWriter = None,
-) -> Response:
+async def save_snapshot(request: Request, run: RunName) -> Response:
     """Stores a snapshot, and answers once it is durable.
 
     `?metric.NAME=VALUE` gives a metric. With no position, the snapshot takes the run's next epoch.
     """
-    service = request.app.state.service  # Not as a dependency, which costs a small save several percent.
-    destination = saving.Destination(values.run_name(run), overwrite, idempotency_key, checkpoint_writer)
-    position = {key: value for key, value in (("epoch", epoch), ("batch", batch), ("step", step)) if value is not None}
-    metrics = _query_metrics(request)
-
-    def save(upload: Upload) -> tuple[Record, bool]:
-        merged = values.numbers(upload.header.metrics | metrics, "metrics")
-        header = dataclasses.replace(upload.header, metrics=merged, **position)  # type: ignore[arg-type]
-        return saving.save(service, destination, Upload(header, upload.body))
-
-    record, is_new = await bodies.receive(service, request, save, file)
+    state, options = request.app.state, SaveOptions.of(request)
+    to = saving.Destination(values.run_name(run), options.overwrite, options.key, options.writer)
+    record, is_new = await bodies.receive(
+        state.service,
+        request,
+        lambda upload: saving.save(state.service, to, options.applied_to(upload)),
+        options.file,
+        lambda upload: state.groups.save(to, options.applied_to(upload)),
+    )
     return send_json(record, 201 if is_new else 200, {"Location": SNAPSHOT.format(run=run, ref=record["id"])})
-
-
-def _query_metrics(request: Request) -> dict[str, Number]:
-    metrics = {}
-    for key, text in request.query_params.items():
-        if key.startswith("metric."):
-            try:
-                metrics[values.metric_name(key.removeprefix("metric."))] = values.json_number(float(text))
-            except ValueError:
-                raise Invalid(f"{values.quoted(key)} must be a number, not {values.quoted(text)}.") from None
-        elif key not in _SAVE_QUERY:  # A misspelt epoch would put the snapshot somewhere else.
-            raise Invalid(f"A save takes {', '.join(_SAVE_QUERY)} and metric.NAME, but not {values.quoted(key)}.")
-    return metrics
 
 
 @router.get(RUN + "/snapshots")
