@@ -18,8 +18,8 @@ KILLS = int(os.environ.get("CRASH_TEST_KILLS", 8))
 class Trainer:
     """Saves and deletes until the server dies, and knows what it has been promised."""
 
-    def __init__(self, http, seed, keep):
-        self.api, self.keep, self.random = RunApi(http), keep, random.Random(seed)
+    def __init__(self, http, seed, keep, at_once=1):
+        self.api, self.keep, self.random, self.at_once = RunApi(http), keep, random.Random(seed), at_once
         self.api.patch(keep=keep)
         self.epochs = itertools.count(1)
         self.acknowledged, self.doomed, self.deleted, self.checked = set(), set(), set(), 0
@@ -27,11 +27,17 @@ class Trainer:
     def model(self, epoch):
         return trained(epoch, moving=300_000 if epoch % 10 == 0 else 10_000)
 
+    def save(self, epoch):
+        self.api.save(epoch, self.model(epoch), metrics={"loss": 1})
+        self.acknowledged.add(epoch)
+
     def work(self):
         try:
             for _ in range(1000):
-                self.api.save(epoch := next(self.epochs), self.model(epoch), metrics={"loss": 1})
-                self.acknowledged.add(epoch)
+                with ThreadPoolExecutor(self.at_once) as pool:
+                    saves = [pool.submit(self.save, next(self.epochs)) for _ in range(self.at_once)]
+                for save in saves:
+                    save.result()
                 if not self.keep and self.random.random() < 0.4:
                     self.doomed.add(victim := self.random.choice(sorted(self.acknowledged - self.doomed)))
                     ok(self.api("DELETE", f"/snapshots/{victim}"), 204)
@@ -57,6 +63,7 @@ class Trainer:
 def test_nothing_acknowledged_is_lost(serve, tmp_path):
     server, chance = serve("--data-dir", tmp_path, "--compact-after", 0, "--trash-hours", 0), random.Random(0)
     trainers = [Trainer(server.http, 1, None), Trainer(server.http, 2, {"last": 3, "every": 7})]
+    trainers.append(Trainer(server.http, 3, {"last": 5, "every": 11}, at_once=4))  # These go in groups.
     compacted = False
     for kill in range(1, KILLS + 1):
         with ThreadPoolExecutor(len(trainers)) as pool:
