@@ -14,6 +14,7 @@ from tfjs_checkpoint.cli import (
     diff,
     evaluate,
     ls,
+    mend,
     migrate,
     pull,
     push,
@@ -55,6 +56,7 @@ app.command()(evaluate.evaluate)
 app.command()(check.check)
 app.command()(compact.compact)
 app.command()(backup.backup)
+app.command()(mend.mend)
 app.command()(migrate.migrate)
 app.add_typer(token.app)
 

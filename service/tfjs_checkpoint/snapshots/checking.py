@@ -11,7 +11,7 @@ from tfjs_checkpoint.snapshots import lookup
 from tfjs_checkpoint.snapshots.stored import Stored
 from tfjs_checkpoint.snapshots.upkeep import pending
 from tfjs_checkpoint.storage.layout import packs_of, parse_layout
-from tfjs_checkpoint.storage.schema import pack_refs, packs, snapshots
+from tfjs_checkpoint.storage.schema import Row, pack_refs, packs, snapshots
 from tfjs_checkpoint.storage.store import Store
 from tfjs_keras.artifacts import BlockReader
 
@@ -21,6 +21,7 @@ class Findings:
     snapshots: int = 0
     size: int = 0
     faults: list[str] = field(default_factory=list)
+    damaged: list[Row] = field(default_factory=list)
 
 
 def check(store: Store, progress: Callable[[int, int], None] = lambda done, total: None) -> Findings:
@@ -39,6 +40,7 @@ def check(store: Store, progress: Callable[[int, int], None] = lambda done, tota
         except Damaged as error:
             place = lookup.where_is(stored.row) + (", in the trash" if stored.row.trashed_at else "")
             findings.faults.append(f"{stored.row.id} (run {stored.run.name}, {place}): {error.cause}")
+            findings.damaged.append(stored.row)
         findings.snapshots += 1
         findings.size += stored.row.size
         progress(findings.size, int(total))

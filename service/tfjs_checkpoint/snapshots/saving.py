@@ -4,7 +4,7 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,19 +12,20 @@ from typing import Any, cast
 
 import sqlalchemy as sa
 
-from tfjs_checkpoint.problems import Conflict, Invalid, PositionTaken
+from tfjs_checkpoint.problems import Conflict, Damaged, Invalid, NotFound, PositionTaken
 from tfjs_checkpoint.snapshots import lookup, ranking, retention, trash, writers
 from tfjs_checkpoint.snapshots.header import Header
 from tfjs_checkpoint.snapshots.ingest import Ingest, Upload
 from tfjs_checkpoint.snapshots.records import Parent, Record, describe, record
 from tfjs_checkpoint.snapshots.service import Service
 from tfjs_checkpoint.snapshots.values import count
-from tfjs_checkpoint.storage import garbage
+from tfjs_checkpoint.storage import garbage, mending
 from tfjs_checkpoint.storage.blobs import Put
 from tfjs_checkpoint.storage.layout import write_raw
 from tfjs_checkpoint.storage.leases import Lease
 from tfjs_checkpoint.storage.prepared import Prepared
 from tfjs_checkpoint.storage.schema import Row, snapshots
+from tfjs_checkpoint.storage.store import Store
 
 _SET_LATER = ("pk", "trashed_at", "expires_at", "reason", "history_id")
 _INSERT = Prepared(
@@ -72,27 +73,43 @@ def written(service: Service, to: Destination, upload: Upload, put: Put) -> Iter
             "sections": ingest.sections,
             "layout": layout,
         }
-        yield _Commit(to, header, lease, values, service.trash_seconds)
+        yield (commit := _Commit(to, header, lease, values, service.trash_seconds))
+        if commit.repeated:
+            _make_sure_of(store, commit.repeated, lease, values)
 
 
-@dataclass(frozen=True)
+def _make_sure_of(store: Store, row: Row, lease: Lease, values: dict[str, Any]) -> None:
+    """The answer to a repeated save says that the snapshot is there, and this upload may be its last sound copy."""
+    try:
+        with suppress(NotFound):  # Deleted for good since.
+            mending.read_through(store, row)
+    except Damaged:
+        if row.sections != values["sections"]:  # The header has another length, as with another probe.
+            raise
+        mending.replace_bytes(store, row, lease, values["layout"])
+
+
+@dataclass
 class _Commit:
     to: Destination
     header: Header
     lease: Lease
     values: dict[str, Any]
     trash_seconds: float
+    repeated: Row | None = None  # The snapshot that turned out to be there already.
 
     def __call__(self, db: sa.Connection) -> Saved:
         run = lookup.run_for_writing(db, self.to.run)
-        if first := self._first_attempt(db, run):
-            return record(db, run, first), False
+        self.repeated = self._first_attempt(db, run)
+        if self.repeated:
+            return record(db, run, self.repeated), False
         if self.to.guard:
             self.to.guard(run)
         writers.admit(db, run, self.to.writer, self.trash_seconds)
         epoch, batch = self._position(db, run)
         if holder := lookup.at(db, run, epoch, batch):
             if self._equals(holder):
+                self.repeated = holder
                 return record(db, run, holder), False
             self._overwrite(db, run, holder)
         row = self._insert(db, run, epoch, batch)

@@ -137,6 +137,4 @@ def _switch(db: sa.Connection, row: Row, lease: Lease, encoder: _Encoder) -> Non
     if keys != {lease.key, *live} or not db.execute(same.values(changes)).rowcount:
         raise _Overtaken
     lease.adopt(db, row.run_pk, encoder.size)
-    before = garbage.unrefer(db, [row.pk])
-    garbage.refer(db, row.pk, keys)
-    garbage.retire(db, before - keys)
+    garbage.refer_only(db, row.pk, keys)

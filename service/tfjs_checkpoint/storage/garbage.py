@@ -25,6 +25,13 @@ def refer(db: sa.Connection, snapshot_pk: int, keys: Collection[str]) -> None:
         _ADD_REF.change(db, {"snapshot_pk": snapshot_pk, "pack": key})
 
 
+def refer_only(db: sa.Connection, snapshot_pk: int, keys: set[str]) -> None:
+    """For a snapshot whose bytes have moved."""
+    before = unrefer(db, [snapshot_pk])
+    refer(db, snapshot_pk, keys)
+    retire(db, before - keys)
+
+
 def unrefer(db: sa.Connection, snapshot_pks: Collection[int]) -> set[str]:
     """Drops the snapshots' references. Pass the keys that this returns to `retire`."""
     dropped = pack_refs.delete().where(pack_refs.c.snapshot_pk.in_(snapshot_pks))
