@@ -89,8 +89,8 @@ class NotConvertible(Invalid):
 class Damaged(Problem):
     code = "damaged"
 
-    def __init__(self, what: str, cause: str) -> None:
-        super().__init__(f"{what} is damaged: {cause}. `tfjs-checkpoint check` lists all the damage.")
+    def __init__(self, what: str, cause: str, way_out: str = "`tfjs-checkpoint check` lists all the damage.") -> None:
+        super().__init__(f"{what} is damaged: {cause}. {way_out}")
         self.cause = cause
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import signal
 import socket
 from collections.abc import Callable
@@ -20,9 +21,17 @@ from tfjs_checkpoint.snapshots import upkeep
 from tfjs_checkpoint.snapshots.service import open_service
 from tfjs_checkpoint.storage import tokens
 
+_log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 300
 _THREADS_FOR_READS = 40
 _CREATE_A_TOKEN = "Run `tfjs-checkpoint token create --scope admin` first"
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if under_way := len(self.server_state.tasks):
+            _log.info("Stopping. %d request(s) under way have up to %d s to finish.", under_way, _DRAIN_SECONDS)
+        await super().shutdown(sockets)
 
 
 def serve(settings: Settings, on_listening: Callable[[str], None]) -> None:
@@ -47,7 +56,7 @@ def serve(settings: Settings, on_listening: Callable[[str], None]) -> None:
             timeout_keep_alive=75,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
-        server = uvicorn.Server(config)
+        server = _Server(config)
 
         def stop(*_: object) -> None:
             server.should_exit = True

@@ -94,4 +94,5 @@ def test_emptying_the_trash_frees_the_space(api):
     assert ok(api.get())["stored_size"] > 0
     ok(api("DELETE", "/trash"), 204)
     assert (ok(api.get())["stored_size"], api.items("/trash")) == (0, [])
-    problem(api("POST", f"/trash/{record['id']}/restore"), 404)
+    problem(api("POST", f"/trash/{record['id']}/restore"), 404, "run out")
+    problem(api("POST", "/trash/1/restore"), 404, "not an epoch")

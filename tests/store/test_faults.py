@@ -110,7 +110,7 @@ def test_sigterm_finishes_the_uploads_under_way(serve, tmp_path):
         server.process.send_signal(signal.SIGTERM)
         wait_for(refuses_connections, "the server to begin stopping")
         assert answer().startswith("HTTP/1.1 201")
-    assert server.process.wait(60) == 0
+    assert (server.process.wait(60), "1 request(s) under way" in server.log) == (0, True)
     server.start()
     assert RunApi(server.http, "slow").weights(1) == LARGE[1]
 

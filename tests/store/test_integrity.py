@@ -31,7 +31,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("compacted", [False, True])
-def test_damage_is_never_served_and_check_names_all_of_it(serve, tmp_path, compacted):
+def test_damage_is_never_served_and_check_names_all_of_it(serve, tmp_path, tmp_path_factory, compacted):
     http, damaged = serve("--data-dir", tmp_path, "--compact-after", 1e9).http, {}
     for kind in DAMAGE:
         before, api = set(tmp_path.glob("packs/*")), RunApi(http)
@@ -45,9 +45,9 @@ def test_damage_is_never_served_and_check_names_all_of_it(serve, tmp_path, compa
         response = api.get("/snapshots/1/weights.bin")
         assert (response.status_code, response.content) == (500, b"")
 
-    for name in ("check", "compact"):
-        result = command(name, "--data-dir", tmp_path)
-        assert (result.returncode, sound["id"] in result.stdout) == (1, False)
+    for arguments in (["check"], ["compact"], ["backup", tmp_path_factory.mktemp("copy")]):
+        result = command(*arguments, "--data-dir", tmp_path)
+        assert (result.returncode, sound["id"] in result.stdout, result.stdout.count("is missing")) == (1, False, 1)
         assert all(f"{snapshot_id} (run {api.name}, epoch 1)" in result.stdout for _, snapshot_id, api in damaged)
 
 

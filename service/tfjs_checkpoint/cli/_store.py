@@ -14,6 +14,8 @@ from tfjs_checkpoint.settings import Location
 if TYPE_CHECKING:
     from tfjs_checkpoint.storage.store import Store
 
+_MEND = "`tfjs-checkpoint mend BACKUP` repairs them from a backup that holds them."
+
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command a flag for each field of its first parameter, which is a class of settings."""
@@ -37,7 +39,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def verify(store: "Store", what: str) -> None:
+def verify(store: "Store", what: str, way_out: str = _MEND) -> None:
     """Reads everything, and ends the command with an error unless all is whole."""
     from tfjs_checkpoint.snapshots.checking import check
 
@@ -46,7 +48,8 @@ def verify(store: "Store", what: str) -> None:
     for fault in findings.faults:
         say(fault)
     if findings.faults:
-        fail(f"{what} is not whole: {len(findings.faults)} faults among {findings.snapshots} snapshots.")
+        advice = way_out if findings.damaged else "Go back to a backup."
+        fail(f"{what} is not whole: {len(findings.faults)} fault(s) among {findings.snapshots} snapshot(s). {advice}")
     say(f"{what} is whole: {findings.snapshots} snapshots, {format_size(findings.size)}.")
 
 
@@ -57,4 +60,4 @@ def copy_and_verify(source: "Store", target: Location) -> None:
     with open_store(target) as new:
         with progress("Copying") as update:
             copy_store(source, new, update)
-        verify(new, "The copy")
+        verify(new, "The copy", "Run `tfjs-checkpoint check` on the source, which may have the same damage.")

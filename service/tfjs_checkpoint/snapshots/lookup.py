@@ -101,7 +101,7 @@ def resolve(db: sa.Connection, run: Row, ref: str | int) -> Row:
         metric = repr(run.monitor["metric"]) if run.monitor else "val_loss or loss"
         reason = f" No sound snapshot has a finite {metric}: save that metric, or monitor another."
     else:
-        reason = " A ref is an epoch, step:N, an id, a tag, latest or best."
+        reason = " A ref is an epoch, step:N, an id, a tag, latest or best. The run's trash lists what was dropped."
     raise RefNotFound(f"The run {run.name!r} has no snapshot {quoted(ref)}.{reason}")
 
 

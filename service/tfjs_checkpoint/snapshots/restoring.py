@@ -118,4 +118,6 @@ def _bring_back(db: sa.Connection, run: Row, which: sa.ColumnElement[bool]) -> R
 
 
 def _not_there(run: Row, item_id: str) -> NotFound:
-    return NotFound(f"The trash of {run.name!r} doesn't hold {quoted(item_id)}. Its time there may have run out.")
+    is_an_id = lookup.is_id(item_id) or is_history(item_id)
+    why = "Its time there may have run out." if is_an_id else "Give an id from the trash's list, not an epoch or a tag."
+    return NotFound(f"The trash of {run.name!r} doesn't hold {quoted(item_id)}. {why}")

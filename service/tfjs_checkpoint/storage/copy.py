@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 import sqlalchemy as sa
 
@@ -36,8 +35,10 @@ def copy_store(source: Store, target: Store, progress: Callable[[int, int], None
                 target.catalog.write(lambda db: db.execute(packs.insert(), leases).close())
             done, total = 0, sum(size for _, size in live)
             for key, size in live:
-                with suppress(MissingBlob):  # The rest is still worth having, and checking the copy names the loss.
+                try:
                     target.blobs.put(pack_path(key), _blocks(source, key, size))
+                except MissingBlob:  # The rest is still worth having, and checking the copy names the loss.
+                    target.blobs.delete([pack_path(key)])
                 progress(done := done + size, total)
             target.catalog.write(lambda db: _copy_rows(moment, db))
     finally:
@@ -57,7 +58,7 @@ def _abandon_earlier_copy(db: sa.Connection) -> None:
     if _has_runs(db):
         raise CannotStart(
             "The destination already holds a store with runs in it. Choose an empty one. "
-            "If that is an earlier copy, it is complete, and `tfjs-checkpoint check` verifies it."
+            "If that is an earlier copy, it ran to its end, and `tfjs-checkpoint check` says whether it is whole."
         )
     db.execute(packs.update().values(state="dead"))
 

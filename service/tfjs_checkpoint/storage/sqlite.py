@@ -150,7 +150,9 @@ def _translated() -> Iterator[None]:
         if code == sqlite3.SQLITE_FULL:
             raise Full("There is no room left for the catalog. Free some space; nothing was changed.") from error
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise Damaged("The catalog", str(cause)) from error
+            raise Damaged(
+                "The catalog", str(cause), "Keep this folder as it is, and serve a copy of a backup."
+            ) from error
         if isinstance(cause, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
             raise Unavailable(f"The catalog can't be used just now: {cause}.") from error
         raise

@@ -59,7 +59,7 @@ def open_store(location: Location, *, create: bool = True) -> Iterator[Store]:
 
 def _open_blobs(location: Location, folder: Path) -> Blobs:
     if not (location.storage_url and location.database_url) and folder.exists() and not folder.is_dir():
-        raise CannotStart(f"{folder} is a file. Give --data-dir a folder.")
+        raise CannotStart(f"{folder} is a file. A store needs a folder.")
     if location.storage_url is None:
         return DiskBlobs(folder)
     from tfjs_checkpoint.storage.bucket import BucketBlobs
