@@ -1,16 +1,22 @@
 """Saves that go through the write path together answer as they would alone."""
 
+import asyncio
+import itertools
+import os
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy as sa
 
 from support.api import RunApi
-from support.stores import member, trained
+from support.stores import member, trained, upload_of
 from tfjs_checkpoint.problems import Forbidden, PositionTaken, Unavailable
 from tfjs_checkpoint.settings import Settings
 from tfjs_checkpoint.snapshots import lookup, visibility
-from tfjs_checkpoint.snapshots.groups import save_group
+from tfjs_checkpoint.snapshots.groups import Groups, save_group
+from tfjs_checkpoint.snapshots.saving import Destination
 from tfjs_checkpoint.snapshots.service import open_service
 from tfjs_checkpoint.storage.schema import packs, runs, snapshots
 from tfjs_keras import InvalidModelError
@@ -38,19 +44,37 @@ def test_a_refusal_or_a_retry_leaves_the_others_alone(service, tmp_path):
     assert len(list(tmp_path.glob("packs/*"))) == 2
 
 
-def test_a_catalog_that_is_away_is_asked_once_for_the_whole_group(service, monkeypatch):
-    asked = []
+def test_a_catalog_that_is_away_is_asked_once_for_all_who_wait(service, monkeypatch):
+    asked, groups = [], Groups(service)
 
     def away(job):
         asked.append(job)
         raise Unavailable("Away.")
 
+    async def save(count):
+        saves = [groups.save(Destination("run"), upload_of(ONE)) for _ in range(count)]
+        return await asyncio.gather(*saves, return_exceptions=True)
+
     with monkeypatch.context() as patch:
         patch.setattr(service.store.catalog, "write", away)
-        save_group(service, members := [member(run, ONE) for run in "abc"])
-    assert ([type(each.outcome.exception(0)) for each in members], len(asked)) == ([Unavailable] * 3, 1)
-    save_group(service, [again := member("a", ONE)])
-    assert again.outcome.result(0)[1]
+        assert (set(map(type, asyncio.run(save(70)))), len(asked)) == ({Unavailable}, 1)
+    assert [record["epoch"] for record, _ in asyncio.run(save(70))] == list(range(1, 71))
+
+
+def test_a_slow_disk_syncs_a_group_side_by_side(service, monkeypatch):
+    save_group(service, [member("run", ONE)])
+    all_at_once, calls, real = threading.Barrier(4, timeout=60), itertools.count(), os.fsync
+
+    def slow(file):
+        if (call := next(calls)) == 0:
+            time.sleep(0.02)
+        elif call <= all_at_once.parties:
+            all_at_once.wait()
+        real(file)
+
+    monkeypatch.setattr(os, "fsync", slow)
+    save_group(service, members := [member("run", ONE) for _ in range(5)])
+    assert [each.outcome.result(0)[0]["epoch"] for each in members] == [2, 3, 4, 5, 6]
 
 
 def test_writers_that_find_no_key_share_one_batch_of_leases(service):

@@ -1,6 +1,7 @@
 import itertools
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -9,11 +10,14 @@ import pytest
 from support import wait_for
 from support.api import RunApi, ok, problem
 from support.server import command
-from support.stores import opened, trained
+from support.stores import opened, save, trained
 from tfjs_checkpoint.problems import Unavailable
+from tfjs_checkpoint.settings import Settings
 from tfjs_checkpoint.snapshots import upkeep
+from tfjs_checkpoint.snapshots.service import open_service
 from tfjs_checkpoint.storage import garbage
 from tfjs_checkpoint.storage.blobs import MissingBlob
+from tfjs_checkpoint.storage.leases import LEASE_SECONDS
 from tfjs_checkpoint.storage.schema import packs
 
 
@@ -103,3 +107,15 @@ def test_a_lease_that_ran_out_loses_its_pack_and_cannot_be_adopted(place):
             store.blobs.read(f"packs/{lease.key}", 0, 4)
         assert store.blobs.read("packs/unrecorded", 0, 3) == b"not"
         store.catalog.write(lambda db: lease.adopt(db, None, 14))
+
+
+def test_a_machine_that_slept_through_its_leases_saves_at_once_and_leaves_no_pack_behind(tmp_path, monkeypatch):
+    with open_service(Settings(data_dir=tmp_path)) as service:
+        store, awake = service.store, time.time
+        with pytest.raises(Unavailable, match="lease"), store.leases.take() as lease:
+            monkeypatch.setattr(time, "time", lambda: awake() + LEASE_SECONDS + 60)
+            garbage.collect(store)
+            store.blobs.put(f"packs/{lease.key}", [b"written late"])
+            store.catalog.write(lambda db: lease.adopt(db, None, 12))
+        save(service, "run", trained(1))
+    assert len(list(tmp_path.glob("packs/*"))) == 1

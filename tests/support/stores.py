@@ -23,17 +23,17 @@ def opened(place):
         yield store
 
 
-def _upload(model, fields):
+def upload_of(model, **fields):
     return Upload(parse_header({"artifacts": model[0], **fields}), BlockReader([model[1]]))
 
 
 def save(service, run, model, **fields):
-    return saving.save(service, saving.Destination(run), _upload(model, fields))[0]
+    return saving.save(service, saving.Destination(run), upload_of(model, **fields))[0]
 
 
 def member(run, model, **fields):
     """A save that is yet to go through a group."""
-    return Member(saving.Destination(run), _upload(model, fields))
+    return Member(saving.Destination(run), upload_of(model, **fields))
 
 
 def trained(epoch, frozen=20_000, moving=10_000):

@@ -69,10 +69,10 @@ class _Reader:
         head = self._body.peek(64)
         if not head:
             raise Invalid("The body is empty. With curl, send a file as --data-binary @FILE.")
-        if media_type.lower() == b"multipart/form-data":
-            return self._model_in(receive_files(self._body, options.get(b"boundary"), self._folder()))
         if media_type.lower() == FRAME.encode() or head[4:9] == _FRAME_MARK:
             return _frame(self._body)
+        if media_type.lower() == b"multipart/form-data":
+            return self._model_in(receive_files(self._body, options.get(b"boundary"), self._folder()))
         if keras_format(head):
             return self._model_in([self._spool("the body")])
         if media_type.lower() == b"application/json" or head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] == b"{":

@@ -30,7 +30,7 @@ class SaveOptions(BaseModel):
 
     @classmethod
     def of(cls, request: Request) -> "SaveOptions":
-        given: dict[str, Any] = {name: text for name, text in request.headers.items() if name in _HEADERS}
+        given: dict[str, Any] = {name: request.headers.get(name) for name in _HEADERS}
         metrics = {}
         for name, text in request.query_params.items():
             if name.startswith("metric."):

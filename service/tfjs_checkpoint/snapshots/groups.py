@@ -31,6 +31,7 @@ class Member:
         self._context, self._stack = contextvars.copy_context(), ExitStack()
         self.packs: dict[str, list[bytes]] = {}
         self.outcome: Future[Saved] = Future()
+        self.outcome.set_running_or_notify_cancel()  # A request that is cancelled can't take it out of its group.
 
     def prepare(self, service: Service) -> Callable[[sa.Connection], Saved]:
         written = saving.written(service, self._to, self._upload, self._hold)
@@ -66,14 +67,32 @@ def save_group(service: Service, members: Sequence[Member]) -> None:
                 raise
             except Exception as error:
                 member.finish(error)
-        blobs.put_all({key: blocks for member in commits for key, blocks in member.packs.items()})
+        _write_packs(blobs, list(commits))
     except Exception as error:
-        for member in members:
-            if not member.outcome.done():
-                member.finish(error)
+        _fail(members, error)
         return
+    commits = {member: commit for member, commit in commits.items() if not member.outcome.done()}
     for member, result in zip(commits, catalog.write_all(commits.values()), strict=True):
         member.finish(result)
+
+
+def _write_packs(blobs: DiskBlobs, members: Sequence[Member]) -> None:
+    packs = {key: blocks for member in members for key, blocks in member.packs.items()}
+    try:
+        blobs.put_all(packs)
+    except Full:  # Some may fit on their own.
+        blobs.delete(packs)
+        for member in members:
+            try:
+                blobs.put_all(member.packs)
+            except Full as error:
+                member.finish(error)
+
+
+def _fail(members: Iterable[Member], error: Exception) -> None:
+    for member in members:
+        if not member.outcome.done():
+            member.finish(error)
 
 
 class Groups:
@@ -83,25 +102,26 @@ class Groups:
         self._service = service
         # A bucket and PostgreSQL answer over a network, where saves do better to wait side by side.
         self._is_local = isinstance(service.store.blobs, DiskBlobs) and isinstance(service.store.catalog, SqliteCatalog)
-        self._waiting: list[tuple[Member, asyncio.Event]] = []
+        self._waiting: list[Member] = []
         self._worker: asyncio.Task[None] | None = None
 
     async def save(self, to: Destination, upload: Upload) -> Saved:
         """For an upload that is small, and has arrived whole."""
         if upload.is_keras or not self._is_local:  # A Keras file waits for a conversion worker to look inside.
             return await anyio.to_thread.run_sync(saving.save, self._service, to, upload)
-        member, finished = Member(to, upload), asyncio.Event()
-        self._waiting.append((member, finished))
+        self._waiting.append(member := Member(to, upload))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work(), context=contextvars.Context())
-        await finished.wait()
-        return member.outcome.result(timeout=0)
+        return await asyncio.wrap_future(member.outcome)
 
     async def _work(self) -> None:
         while group := self._waiting[:_MAX_MEMBERS]:
             del self._waiting[:_MAX_MEMBERS]
             try:
-                await anyio.to_thread.run_sync(save_group, self._service, [member for member, _ in group])
-            finally:
-                for _, finished in group:
-                    finished.set()
+                await anyio.to_thread.run_sync(save_group, self._service, group)
+            except Exception as error:
+                _fail(group, error)
+            for member in group:
+                if isinstance(away := member.outcome.exception(), Unavailable):  # Or each group would wait in turn.
+                    _fail(self._waiting, away)
+                    self._waiting.clear()

@@ -5,7 +5,9 @@ import fcntl
 import functools
 import os
 import secrets
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from tfjs_checkpoint.storage.blobs import MissingBlob
 CATALOG, LOCK, SCRATCH, MARKER, PACKS = "catalog.sqlite3", "lock", "tmp", "tfjs-checkpoint.json", "packs"
 _WRITEBACK_BYTES = 16 * 2**20
 _RESERVE_BYTES = 32 * 2**20
+_SLOW_SYNC_SECONDS = 0.005
 
 
 class DiskBlobs:
@@ -41,8 +44,7 @@ class DiskBlobs:
                 _write(files[-1], blocks)
             for folder in folders:
                 _leave_reserve(folder)
-            for file in files:
-                _sync(file)
+            _sync_all(files)
             for folder in folders:
                 sync_folder(folder)
 
@@ -97,7 +99,7 @@ def _write(file: int, blocks: Iterable[bytes]) -> None:
 
 def _start_writeback(file: int, offset: int) -> None:
     """Starts the disk on the pages from `offset` on without waiting, so that the fsync finds little left to do."""
-    if hasattr(os, "posix_fadvise"):
+    with suppress(AttributeError, OSError):  # It is only a hint, which macOS doesn't have.
         os.posix_fadvise(file, offset, 0, os.POSIX_FADV_DONTNEED)
 
 
@@ -113,6 +115,17 @@ def _sync(descriptor: int) -> None:
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     else:
         os.fsync(descriptor)
+
+
+def _sync_all(files: list[int]) -> None:
+    """One by one while the disk answers at once, which is cheaper than threads, and side by side when it doesn't."""
+    for done, file in enumerate(files, 1):
+        start = time.monotonic()
+        _sync(file)
+        if time.monotonic() - start > _SLOW_SYNC_SECONDS and (rest := files[done:]):
+            with ThreadPoolExecutor(len(rest)) as pool:
+                list(pool.map(_sync, rest))
+            return
 
 
 def sync_folder(folder: Path) -> None:

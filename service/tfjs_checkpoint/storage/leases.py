@@ -40,7 +40,8 @@ class Lease:
         """Makes the pack live, in the transaction that first refers to it."""
         self.offered = True
         if not _ADOPT.change(db, {"pack": self.key, "run_pk": run_pk, "size": size}):
-            raise Unavailable("The upload outlasted its lease while the catalog was away. Send it again.")
+            self.offered = False  # The catalog may have forgotten the key, and then nothing else would delete the pack.
+            raise Unavailable("The upload outlasted its lease, as the catalog or the machine was away. Send it again.")
 
 
 class Leases:
@@ -51,6 +52,7 @@ class Leases:
         self._owner = secrets.token_hex(8)
         self._spare: set[str] = set()
         self._in_use: set[str] = set()
+        self._renewed_at = 0.0
         self._reserving: Future[None] | None = None
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -80,6 +82,8 @@ class Leases:
     def _next_key(self) -> str:
         while True:
             with self._lock:
+                if time.time() - self._renewed_at > LEASE_SECONDS / 2:  # The machine has slept, or the clock has leapt.
+                    self._spare.clear()
                 if self._spare:
                     self._in_use.add(key := self._spare.pop())
                     return key
@@ -92,15 +96,15 @@ class Leases:
     def _reserve(self, outcome: Future[None]) -> None:
         prefix = secrets.token_hex(15)  # Neighbours share a page of each index, so a commit writes fewer.
         keys = {f"{prefix}{number:02x}" for number in range(_RESERVED_AT_ONCE)}
-        rows = [{"key": key, "state": "leased", "expires_at": time.time() + LEASE_SECONDS} for key in keys]
-        failure = None
+        now, failure = time.time(), None
+        rows = [{"key": key, "state": "leased", "expires_at": now + LEASE_SECONDS} for key in keys]
         try:
             self._catalog.write(lambda db: db.execute(packs.insert(), rows).close())
         except BaseException as error:
             keys, failure = set(), error
         with self._lock:
             self._spare |= keys
-            self._reserving = None
+            self._renewed_at, self._reserving = now, None
         if failure:
             outcome.set_exception(failure)
         else:
@@ -131,10 +135,9 @@ class Leases:
 
     def renew(self) -> None:
         with self._lock:
-            held = self._spare | self._in_use
+            now, held = time.time(), self._spare | self._in_use
 
         def extend(db: sa.Connection) -> set[str]:
-            now = time.time()
             db.execute(claims.update().where(claims.c.owner == self._owner).values(expires_at=now + _CLAIM_SECONDS))
             renewal = packs.update().where(LEASED, packs.c.key.in_(held)).values(expires_at=now + LEASE_SECONDS)
             return set(db.scalars(renewal.returning(packs.c.key)))
@@ -142,6 +145,7 @@ class Leases:
         lost = held - self._catalog.write(extend)
         with self._lock:
             self._spare -= lost
+            self._renewed_at = now
 
     def close(self) -> None:
         self._closing.set()
