@@ -263,10 +263,11 @@ class Job:
         if self.quantize:
             verdict, carried = Verdict(False, "Nothing here runs a quantized graph, so it carries no probe."), None
         with tempfile.TemporaryDirectory(prefix="tfjs-keras-") as plain:
-            graph_model.write_graph_model(model, Path(plain))
+            keys = graph_model.write_graph_model(model, Path(plain))
             with open_model(Path(plain), max_bytes=2 * self.max_bytes) as files:
                 assert isinstance(files, TfjsFiles)
                 graph_model.check_graph(files.artifacts["modelTopology"])
+                graph_model.mend_signature(files.artifacts["signature"], keys)
                 graph_model.mend_loops(files.artifacts["modelTopology"])
                 self._copy_graph(files, folder, carried)
         return verdict

@@ -118,6 +118,17 @@ def test_a_graph_model_keeps_every_step_of_its_loops(tfjs, tmp_path):
     assert_same(tfjs("run", folder=tmp_path / "graph", inputs=inputs)["calls"][0], predict(model, inputs))
 
 
+@needs_graph_extra
+@pytest.mark.parametrize("names", [("X", "X2"), ("1st", "class")])
+def test_a_graph_model_keeps_the_order_of_tensors_of_one_shape(tfjs, tmp_path, names):
+    first, second = (keras.Input((4,), name=name) for name in names)
+    model = keras.Model([first, second], [keras.layers.Dense(units)(first - second) for units in (2, 3, 2)])
+    model.save(tmp_path / "model.keras")
+    convert(tmp_path / "model.keras", tmp_path / "graph", "tfjs-graph")
+    inputs = [sample((4,), seed) for seed in (0, 1)]
+    assert_same(tfjs("run", folder=tmp_path / "graph", inputs=inputs)["calls"][0], predict(model, inputs))
+
+
 @pytest.mark.skipif(HAS_GRAPH_EXTRA, reason="needs an install without the extra 'graph'")
 def test_without_the_extra_a_graph_model_says_what_to_install(saved, tmp_path):
     with pytest.raises(UnsupportedModelError, match=r"tfjs-checkpoint\[graph\]"):

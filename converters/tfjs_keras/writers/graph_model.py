@@ -12,7 +12,7 @@ from tfjs_keras import shapes
 from tfjs_keras.errors import UnsupportedModelError
 from tfjs_keras.model import Config
 from tfjs_keras.runtime import without_stderr
-from tfjs_keras.writers.saved_model import write_saved_model
+from tfjs_keras.writers.saved_model import numbered, write_saved_model
 
 #: What tfjs can fuse into a convolution or a product.
 _FUSABLE = {"BiasAdd", "Relu", "Relu6", "Elu", "Prelu", "LeakyRelu", "Sigmoid"}
@@ -26,7 +26,8 @@ def require_graph_extra() -> None:
         )
 
 
-def write_graph_model(model: Any, folder: Path) -> None:
+def write_graph_model(model: Any, folder: Path) -> list[str]:
+    """Returns the keys of the signature's inputs."""
     with (
         tempfile.TemporaryDirectory(prefix="tfjs-keras-") as saved,
         contextlib.redirect_stdout(io.StringIO()),
@@ -34,11 +35,12 @@ def write_graph_model(model: Any, folder: Path) -> None:
     ):
         from tensorflowjs.converters import tf_saved_model_conversion_v2
 
-        write_saved_model(model, Path(saved), None, sortable=True)
+        keys = write_saved_model(model, Path(saved), None, sortable=True)
         try:
             tf_saved_model_conversion_v2.convert_tf_saved_model(saved, str(folder), control_flow_v2=True)
         except (ValueError, AssertionError) as error:
             raise UnsupportedModelError(f"tfjs's graph executor can't run this model: {shapes.brief(error)}") from error
+    return keys
 
 
 def check_graph(topology: Config) -> None:
@@ -48,6 +50,22 @@ def check_graph(topology: Config) -> None:
         fused = node.get("attr", {}).get("fused_ops", {}).get("list", {}).get("s", [])
         if unknown := {base64.b64decode(name).decode() for name in fused} - _FUSABLE:
             raise UnsupportedModelError(f"tfjs's graph executor can't run {node['name']}, which fuses {min(unknown)}.")
+
+
+def mend_signature(signature: Config, keys: list[str]) -> None:
+    """Gives back the keys that sort in the model's order.
+
+    tensorflowjs finds a tensor's key by its shape, and where two share a shape it takes the tensor's name instead. An
+    input's tensor has its key in lower case for a name, and the outputs' are Identity, Identity_1 and so on.
+    """
+
+    def node(tensor: Config) -> str:
+        return str(tensor["name"]).partition(":")[0]
+
+    outputs = sorted(signature["outputs"].values(), key=lambda tensor: int(node(tensor).partition("_")[2] or 0))
+    signature["outputs"] = dict(zip(numbered("output", len(outputs)), outputs, strict=True))
+    inputs = {node(tensor): tensor for tensor in signature["inputs"].values()}
+    signature["inputs"] = {key: inputs[key.lower()] for key in keys}
 
 
 def mend_loops(topology: Config) -> None:

@@ -1,6 +1,7 @@
 """Writes a TensorFlow SavedModel."""
 
 import json
+import keyword
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,16 @@ def write_saved_model(model: Any, folder: Path, record: Config | None, *, sortab
     import tensorflow as tf
 
     keys = [tensor.name.replace("-", "_").replace(".", "_") for tensor in model.inputs]
-    if len(set(keys)) < len(keys) or (sortable and keys != sorted(keys)):
-        keys = [f"{prefix}_{key}" for prefix, key in zip(_numbered("input", len(keys)), keys, strict=True)]
+    # TensorFlow makes a Python parameter of each key, in lower case and without leading digits.
+    parameters = {key.lower() for key in keys}
+    are_valid = len(parameters) == len(keys) and not any(map(keyword.iskeyword, parameters))
+    if not are_valid or (sortable and (keys != sorted(keys) or not all(map(str.isidentifier, keys)))):
+        keys = [f"{prefix}_{key}" for prefix, key in zip(numbered("input", len(keys)), keys, strict=True)]
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, key) for tensor, key in zip(model.inputs, keys, strict=True)]
 
     def serve(*inputs: Any) -> dict[str, Any]:
         outputs = keras.tree.flatten(call_model(model, list(inputs)))
-        return dict(zip(_numbered("output", len(outputs)), outputs, strict=True))
+        return dict(zip(numbered("output", len(outputs)), outputs, strict=True))
 
     module = tf.Module()
     states = [layer.states for layer in model._flatten_layers() if getattr(layer, "states", None)]
@@ -55,5 +59,5 @@ def load_saved_model(folder: Path, keys: list[str]) -> Callable[[list[Array]], l
     return run
 
 
-def _numbered(prefix: str, count: int) -> list[str]:
+def numbered(prefix: str, count: int) -> list[str]:
     return [f"{prefix}_{index:0{len(str(count - 1))}}" for index in range(count)]
