@@ -65,7 +65,7 @@ def convnext_block(L, x):
 def masked_transformer(L, tokens):
     """Attention takes the mask off its inputs, so the first sum has none, and the second has."""
     x, y = embed(L, tokens), embed(L, tokens)
-    dropped, normal = L.Dropout(0.0)(x), L.LayerNormalization()(y)
+    dropped, normal = chain(x, L.Dropout(0.0), L.Identity()), L.LayerNormalization()(y)
     sums = [L.Add()([a, L.MultiHeadAttention(2, 2)(b, b)]) for a, b in ((x, dropped), (y, normal))]
     return [L.GlobalAveragePooling1D()(each) for each in sums]
 

@@ -121,8 +121,8 @@ async function answer({command, ...request}) {
   try {
     return await commands[command](request);
   } catch (error) {
-    if (!/not registered for backend|not (yet )?(implemented|supported)|only supports/i.test(error.message))
-      throw error;
+    const lacksKernel = /not registered for backend|not (yet )?(implemented|supported)|only supports/i;
+    if (!lacksKernel.test(error.message) && !/not support dilations|CPU Dilation/.test(error.message)) throw error;
     await tf.setBackend('cpu'); // tfjs-node lacks a few kernels.
     return commands[command](request);
   }

@@ -7,7 +7,7 @@ import pytest
 
 from converter.harness import assert_same, chain, functional, keras, load, one, predict, randomize, sample
 from converter.keras_cases import EXTRA, IMG, NO_SAME_STEP, SEQ, SEQS, STOCK, VEC, K, embed, stacked_seq2seq
-from tfjs_keras import UnsupportedModelError, convert
+from tfjs_keras import InvalidModelError, UnsupportedModelError, convert
 from tfjs_keras.layers import ops
 
 
@@ -93,7 +93,14 @@ def _keras2_cases():
         base = tf_keras.Model(inner, chain(inner, L.Dense(4), L.LayerNormalization(), L.Dense(4, trainable=False)))
         return L.Add()([base(x), base(L.Dense(4, activation="hard_sigmoid")(x))])
 
+    def namesakes(L, x):
+        """TensorFlow's defaults differ from those of keras.ops."""
+        y = L.SeparableConv1D(3, 2, padding="causal")(x)
+        return [tf.linalg.normalize(y)[0], tf.squeeze(y[:, :1, :1], []), y + x // 0.7]
+
     return {
+        "namesakes": ([SEQ], namesakes, True),
+        "identity_drops_a_mask": (["tokens"], lambda L, t: chain(embed(L, t), L.Identity(), L.LSTM(2)), False),
         "operators": ([SEQ], operators, False),
         "nested": ([VEC], frozen_base, False),
         "stacked_masks": (
@@ -118,6 +125,61 @@ def test_files_of_keras_2(tfjs, tmp_path, name, suffix):
 
     shapes, body, extra = _keras2_cases()[name]
     check(tfjs, tmp_path, functional(tf_keras, shapes, body), _inputs(shapes), extra=extra, suffix=suffix)
+
+
+def test_calls_of_tensorflow_that_keras_would_compute_otherwise_are_refused(tmp_path):
+    import tensorflow as tf
+    import tf_keras
+
+    bodies = {
+        "'axis' of one_hot": lambda L, x: tf.one_hot(tf.argmax(x, -1), 3, axis=0),
+        "mean of integers": lambda L, x: tf.reduce_mean(tf.cast(x, "int32"), 1),
+        "only the batch axis": lambda L, x: tf.compat.v1.where(x[:, 0, 0, 0] > 0, x, -x),
+        "interpolation gaussian": lambda L, x: L.Resizing(2, 2, "gaussian")(x),
+    }
+    for cause, body in bodies.items():
+        functional(tf_keras, [IMG], body).save(tmp_path / "model.h5")
+        with pytest.raises(UnsupportedModelError, match=cause):
+            convert(tmp_path / "model.h5", tmp_path / "model.keras")
+
+
+def test_rare_options_and_extreme_values_predict_the_same(tfjs, tmp_path):
+    import tensorflow as tf
+
+    def body(L, x):
+        return [
+            L.Dense(9, tf.nn.gelu)(x),
+            L.PReLU(shared_axes=[-1])(x),
+            L.EinsumDense("...c,cd->...d", 2)(x),
+            L.UpSampling2D((1, 41))(x[:, :1]),
+            L.SeparableConv2D(2, 2, dilation_rate=2)(x),
+            L.Dot(1, normalize=True)([x[:, 0, 0] * 1e-5, x[:, 1, 1]]),
+            K.clip(K.log(K.relu(x)), -5.0, 5.0),
+            K.clip(x, 1.0, -1.0),
+            K.celu(x, -0.5),
+            K.matmul(np.ones(7, "float32"), x),
+        ]
+
+    check(tfjs, tmp_path, functional(keras, [IMG], body), _inputs([IMG]), extra=True, same_step=False)
+
+
+def test_an_h5_file_lists_a_thawed_layer_of_a_frozen_model_first(tmp_path):
+    base = keras.Sequential([keras.Input(VEC), keras.layers.Dense(4), keras.layers.Dense(4)])
+    model = functional(keras, [VEC], lambda L, x: keras.Sequential([keras.Input(VEC), base, L.Dense(4)])(x))
+    base.trainable, base.layers[1].trainable = False, True
+    model.save(tmp_path / "model.h5")
+    convert(tmp_path / "model.h5", tmp_path / "model.keras")
+    assert_same(predict(load(tmp_path / "model.keras"), [sample(VEC)]), predict(model, [sample(VEC)]))
+
+
+def test_the_directions_of_a_half_frozen_layer_are_not_swapped(tmp_path):
+    import tf_keras
+
+    model = functional(tf_keras, [SEQ], lambda L, x: L.Bidirectional(L.SimpleRNN(2))(x))
+    model.layers[1].forward_layer.trainable = False
+    model.save(tmp_path / "model.h5")
+    with pytest.raises(InvalidModelError, match="backward_"):
+        convert(tmp_path / "model.h5", tmp_path / "model.keras")
 
 
 @pytest.mark.parametrize("name", ["nested_twice", "merges", "cells"])

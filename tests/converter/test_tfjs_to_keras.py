@@ -37,6 +37,7 @@ CASES = {
     "time_distributed_rnn": ([(2, 5, 3)], "line(L.timeDistributed({layer: L.bidirectional({layer: L.gru({units: 2})})}))"),
     "conv_lstm": ([(3, 6, 6, 2)], "line(L.convLstm2d({filters: 2, kernelSize: 2, dilationRate: 2}))"),
     "negative_axis": ([SEQ], "graph(x => L.concatenate({axis: -2}).apply([x, L.dense({units: 3}).apply(x)]))"),
+    "cosine_of_short_vectors": ([VEC], "graph(x => L.dot({axes: 1, normalize: true}).apply([L.rescaling({scale: 1e-5}).apply(x), L.dense({units: 4}).apply(x)]))"),
     "names": ([VEC], "line(L.dense({units: 2, name: 'a/b'}), L.dense({units: 2, name: 'a_b'}))"),
 }  # fmt: skip
 

@@ -43,7 +43,9 @@ def read(raw: Any, dialect: Dialect, read_layer: Callable[[Any], Layer]) -> str 
         # Keras writes "builtins" for any function that it doesn't export, and looks the name up among its own.
         if not is_builtin(raw) and (raw.get("module") != "builtins" or ">" in str(raw.get("registered_name"))):
             raise Refusal(f"the custom activation {raw['config']!r} is code, which a model file doesn't hold")
-        raw = GELU_TANH if raw["config"] == "gelu" and "ops" in str(raw.get("module")).split(".")[:3] else raw["config"]
+        # Only the gelu of keras.ops is approximate by default. TensorFlow's, in a module "ops" too, is exact.
+        is_op = str(raw.get("module")).startswith(("keras.ops", "keras.src.ops"))
+        raw = GELU_TANH if raw["config"] == "gelu" and is_op else raw["config"]
     if isinstance(raw, dict):
         return _from_layer(read_layer(raw))
     name = _ALIASES.get(raw, raw) or "linear"
@@ -150,6 +152,10 @@ def _leaky_to_keras(call: Call) -> Tensor | None:
 def _prelu_loaded(layer: Layer, dialect: Dialect) -> None:
     if isinstance(layer.config["shared_axes"], int):
         layer.config["shared_axes"] = [layer.config["shared_axes"]]
+    # Keras and tfjs each make something else of an axis below 1. The weight shows which axes were shared.
+    if min(layer.config["shared_axes"] or [1]) < 1:
+        sizes = layer.weights["alpha"].value.shape
+        layer.config["shared_axes"] = [axis for axis, size in enumerate(sizes, 1) if size == 1] or None
 
 
 def _read_softmax(reading: Reading) -> None:

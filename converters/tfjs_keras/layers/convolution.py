@@ -51,6 +51,8 @@ def _to_keras(call: Call) -> Tensor | None:
     # TensorFlow's CPU kernels lack channels_first for some of these, and tfjs's for all.
     if config["data_format"] == "channels_first" and (call.target == "graph" or "Transpose" in kind):
         return call.channels_last()
+    if config["padding"] == "causal" and kind == "SeparableConv1D":  # Only Keras 2 has this.
+        return call.channels_last() if config["data_format"] == "channels_first" else _causal(call)
     if len(set(config["strides"])) > 1 and ("Depthwise" in kind or "Separable" in kind):
         raise Refusal("TensorFlow's depthwise convolution needs the same stride along both axes")
     if call.target == "graph" and config.get("groups", 1) > 1:
@@ -68,8 +70,7 @@ def _to_tfjs(call: Call) -> Tensor | None:
     ):
         return call.channels_last()
     if config["padding"] == "causal":
-        reach = config["dilation_rate"][0] * (config["kernel_size"][0] - 1)
-        return call.again(call.op("pad", call.x, [[0, 0], [reach, 0], [0, 0]]), padding="valid")
+        return _causal(call)
     if config.get("output_padding") is not None:
         return _default_output_size(call)
     if not RULES[kind].in_tfjs:
@@ -80,7 +81,14 @@ def _to_tfjs(call: Call) -> Tensor | None:
         if "dilation_rate" in RULES[kind].keras_only:
             return _spread_kernel(call)
         call.warn(_NO_GRADIENT)
+        if kind in ("SeparableConv2D", "Conv3D"):
+            call.warn("tfjs-node has no kernel for this dilation. Call tf.setBackend('cpu') to run the model there.")
     return None
+
+
+def _causal(call: Call) -> Tensor:
+    reach = call.config["dilation_rate"][0] * (call.config["kernel_size"][0] - 1)
+    return call.again(call.op("pad", call.x, [[0, 0], [reach, 0], [0, 0]]), padding="valid")
 
 
 def _default_output_size(call: Call) -> Tensor:

@@ -41,7 +41,8 @@ define(
 
 def _einsum_to_tfjs(call: Call) -> Tensor:
     """Most equations contract the last axes of the input with the first ones of the kernel, as Dense does."""
-    (output,), config = call.specs(), call.config
+    call.specs()
+    config = call.config
     source, kernel, result = config["equation"].replace("->", ",").replace("...", "").split(",")
     summed = "".join(letter for letter in kernel if letter in source)
     made = "".join(letter for letter in kernel if letter not in source)
@@ -65,7 +66,8 @@ def _einsum_to_tfjs(call: Call) -> Tensor:
     options = {key: config[key] for key in weight_options("kernel", "bias")}
     x = call.reshape(call.x, *call.x.shape[1 : -len(summed)], rows)
     y = call.add("Dense", x, weights=weights, units=units, use_bias=has_bias, **options)
-    return activations.apply(call, call.reshape(y, *output.shape[1:]), config["activation"])
+    # Keras declares the axes under an ellipsis in reverse, so the shape comes from the kernel.
+    return activations.apply(call, call.reshape(y, *y.shape[1:-1], *shape[len(summed) :]), config["activation"])
 
 
 define(
@@ -149,7 +151,13 @@ def _activity_to_tfjs(call: Call) -> Tensor:
 _PASSING: dict[str, Any] = {"passes_masks": EVERYWHERE, "stepwise": True}
 _NOISE: dict[str, Any] = _PASSING | {"call_args": ["training"]}
 
-define("Identity", in_tfjs=False, to_tfjs=_identity, toward_tfjs="Becomes a linear Activation", **_PASSING)
+define(
+    "Identity",
+    in_tfjs=False,
+    to_tfjs=_identity,
+    toward_tfjs="Becomes a linear Activation",
+    **_PASSING | {"passes_masks": frozenset({"keras3"})},
+)
 define(
     "ActivityRegularization",
     options={"l1": 0.0, "l2": 0.0},

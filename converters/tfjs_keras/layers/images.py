@@ -104,7 +104,18 @@ def _prefers_op(call: Call, interpolation: str) -> bool:
     )
 
 
+def upsamples_exactly(times: int) -> bool:
+    """tfjs finds pixel i at floor(i * (1 / times)), in 32 or 64 bits. For some factors from 41 on that falls short."""
+    return all(real(1) / real(times) * real(times) >= 1 for real in (np.float32, np.float64))
+
+
+def _check_interpolation(reading: Reading) -> None:
+    if (interpolation := reading.config.get("interpolation")) in ("gaussian", "mitchellcubic"):
+        raise Refusal(f"Keras 3 and tfjs lack the interpolation {interpolation}")
+
+
 def _read_upsampling(reading: Reading) -> None:
+    _check_interpolation(reading)
     reading.expand(2, "size")
     if reading.config.get("interpolation") == "bilinear":
         reading.config["from_corner"] = reading.dialect.name == "tfjs" or reading.dialect.is_standalone
@@ -115,6 +126,13 @@ def _read_upsampling(reading: Reading) -> None:
 def _upsampling(call: Call) -> Tensor | None:
     config = call.config
     size, interpolation = config["size"], config["interpolation"]
+    if interpolation == "nearest" and call.target == "tfjs" and not call.lowering.from_tfjs:
+        y, first = call.x, 2 if config["data_format"] == "channels_first" else 1
+        call.specs()
+        if any(y.shape[axis] != 1 and not upsamples_exactly(times) for axis, times in enumerate(size, first)):
+            for axis, times in enumerate(size, first):
+                y = call.op("repeat", y, times, axis) if times > 1 else y
+            return y
     if interpolation == "nearest" and (call.target != "graph" or config["data_format"] == "channels_last"):
         return None
     if call.target == "tfjs" and config["from_corner"]:
@@ -157,6 +175,7 @@ define(
 
 
 def _read_resizing(reading: Reading) -> None:
+    _check_interpolation(reading)
     if reading.dialect.name == "tfjs":  # tfjs passes the opposite of this option on as alignCorners.
         reading.config["sampling"] = "corner" if reading.config.pop("crop_to_aspect_ratio", False) else "corners"
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfjs_keras.layers.rule import REQUIRED, Reading, Refusal, define
@@ -50,6 +52,10 @@ def _subtract_to_tfjs(call: Call) -> Tensor:
     return call.add("Add", [call.x, call.op("negative", call.inputs[1])])
 
 
+#: The least sum of squares by whose root each runtime's Dot normalizes.
+_FLOORS = {"tfjs": 1e-7, "keras2": 1e-12, "keras3": 1e-14}
+
+
 def _dot(call: Call) -> list[Tensor] | None:
     axes = call.config["axes"]
     if call.target == "tfjs" and any(x.rank > 3 for x in call.inputs):
@@ -58,7 +64,11 @@ def _dot(call: Call) -> list[Tensor] | None:
     positive = [
         axis % x.rank for axis, x in zip([axes] * 2 if isinstance(axes, int) else axes, call.inputs, strict=True)
     ]
-    return call.keep(call.layer.with_config(axes=positive))
+    inputs, floor, own = call.inputs, call.config["floor"], _FLOORS["tfjs" if call.target == "tfjs" else "keras3"]
+    if call.config["normalize"] and floor not in (None, own):
+        # A factor changes no normalized vector, and moves the length at which the floor sets in.
+        inputs = [call.add("Rescaling", x, "floor", scale=math.sqrt(own / floor)) for x in inputs]
+    return replace(call, inputs=inputs).keep(call.layer.with_config(axes=positive, floor=None))
 
 
 for _kind in ("Add", "Average", "Multiply", "Maximum", "Minimum"):
@@ -75,7 +85,9 @@ define(
 define(
     "Dot",
     options={"axes": REQUIRED, "normalize": False},
+    variants={"floor": None},
     takes_list=True,
+    read=lambda reading: reading.config.update(floor=_FLOORS[reading.dialect.name]),
     to_keras=_dot,
     to_tfjs=_dot,
     toward_tfjs="Up to three axes",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfjs_keras.layers import activations, ops, simpler_ops
+from tfjs_keras.layers.images import upsamples_exactly
 from tfjs_keras.layers.rule import REQUIRED, Refusal, define
 from tfjs_keras.model import Spec, Tensor, product
 
@@ -51,7 +52,9 @@ def _arithmetic(call: Call, result: Spec, a: Any, b: Any) -> Tensor | None:
         return _affine(call, x, values.tolist())
     if op == "divide":
         return _affine(call, x, (1 / values).tolist()) if x is a and values.all() else None
-    return call.add(op.capitalize(), [_affine(call, x), _affine(call, x, 0.0, values.tolist())])
+    x = _affine(call, x)
+    # The constant gets its shape from a product with zero, which must be of something finite.
+    return call.add(op.capitalize(), [x, _affine(call, call.op("tanh", x), 0.0, values.tolist())])
 
 
 @_builds("negative", "square", "absolute")
@@ -71,7 +74,7 @@ def _power(call: Call, result: Spec, x: Any, exponent: Any) -> Tensor | None:
 def _clip(call: Call, result: Spec, x: Tensor, low: Any, high: Any) -> Tensor:
     if low == 0 and isinstance(high, int | float) and 0 < high < math.inf:
         return call.add("ReLU", x, max_value=high)
-    return call.op("minimum", call.op("maximum", x, low), high)
+    return call.op("maximum", call.op("minimum", x, high), low)
 
 
 @_builds("cast")
@@ -108,9 +111,11 @@ def _leaky_relu(call: Call, result: Spec, x: Tensor, slope: float) -> Tensor:
 
 
 @_builds("elu", "celu")
-def _elu(call: Call, result: Spec, x: Tensor, alpha: float) -> Tensor:
+def _elu(call: Call, result: Spec, x: Tensor, alpha: float) -> Tensor | None:
     if alpha == 1:
         return call.add("Activation", x, activation="elu")
+    if alpha < 0 and call.config["op"] == "celu":  # Its exponent is then positive, where elu is linear.
+        return None
     below = call.op("minimum", x, 0.0)
     curve = call.op("elu", call.op("divide", below, alpha) if call.config["op"] == "celu" else below, 1.0)
     return call.op("add", call.op("relu", x), call.op("multiply", curve, alpha))
@@ -217,7 +222,14 @@ def _pad(call: Call, result: Spec, x: Tensor, widths: list[list[int]], mode: str
 
 @_builds("repeat")
 def _repeat(call: Call, result: Spec, x: Tensor, times: int, axis: int) -> Tensor | None:
-    return _as_columns(call, x, axis % x.rank, "UpSampling2D", size=[1, times]) if axis % x.rank else None
+    axis %= x.rank
+    if not axis:
+        return None
+    if upsamples_exactly(times):
+        return _as_columns(call, x, axis, "UpSampling2D", size=[1, times])
+    # An image of one column leaves no wrong column to take.
+    column = call.reshape(x, product(x.shape[1 : axis + 1]), 1, product(x.shape[axis + 1 :]))
+    return call.reshape(call.add("UpSampling2D", column, f"axis{axis}", size=[1, times]), *result.shape[1:])
 
 
 def _as_layers(call: Call, args: list[Any]) -> Tensor | None:
@@ -231,8 +243,19 @@ def _as_layers(call: Call, args: list[Any]) -> Tensor | None:
         return None
 
 
+def _arguments(call: Call) -> list[Any]:
+    """Also refuses the calls of TensorFlow's functions that Keras's of the same name would compute otherwise."""
+    op, args = call.config["op"], ops.bind(call.config["args"], call.inputs)
+    if call.layer.source_class in ("TFOpLambda", "TensorFlowOpLayer"):
+        if op == "mean" and "int" in call.x.spec.dtype:
+            raise Refusal("TensorFlow rounds a mean of integers, and Keras doesn't; cast them to floats first")
+        if op == "where" and isinstance(args[0], Tensor) and args[0].rank == 1 < max(x.rank for x in call.inputs):
+            raise Refusal("its condition has only the batch axis; give it as many axes as the values")
+    return list(args)
+
+
 def _to_layers(call: Call) -> Tensor | list[Tensor] | None:
-    args = ops.bind(call.config["args"], call.inputs)
+    args = _arguments(call)
     call.specs()
     if result := simpler_ops.simplify(call, args) or _as_layers(call, args):
         return result
@@ -243,7 +266,7 @@ def _to_layers(call: Call) -> Tensor | list[Tensor] | None:
 
 
 def _to_keras(call: Call) -> Tensor | list[Tensor] | None:
-    op, args = call.config["op"], ops.bind(call.config["args"], call.inputs)
+    op, args = call.config["op"], _arguments(call)
     if op == "resize":
         x, size, factors, interpolation = args
         if factors:

@@ -63,6 +63,8 @@ def simplify(call: Call, args: list[Any]) -> Tensor | list[Tensor] | None:
             raise Refusal("repeat converts only with one count for all elements")
         case "softmax" | "log_softmax", [axis] if not isinstance(axis, int):
             raise Refusal(f"{op} converts only along one axis")
+        case "matmul", [Tensor() as b] if isinstance(args[0], list) and np.ndim(args[0]) == 1 and b.rank > 2:
+            return call.op("squeeze", call.op(op, [args[0]], b), -2)
         case "normalize", [axis, order, epsilon]:
             return _normalize(call, axis, order, epsilon or 1e-7)
     return None

@@ -148,7 +148,8 @@ class Trace:
     def _strip(self, layer: Layer, tag: Tag, sources: list[Place]) -> None:
         """Keras's multi-head attention takes the masks off its inputs, so that their later readers get none."""
         same = self._same_tensor
-        if "rate" in layer.config or "stddev" in layer.config or layer.config == {"activation": "linear"}:
+        is_noise = "rate" in layer.config or "stddev" in layer.config
+        if is_noise or layer.kind in ("Identity", "ActivityRegularization") or layer.config == {"activation": "linear"}:
             same[tag, 0] = same.get(sources[0], sources[0])  # At inference it returns the very tensor that it got.
         elif layer.kind in _MULTI_HEAD:
             stripped = {same.get(source, source) for source in sources}

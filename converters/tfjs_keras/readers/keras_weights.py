@@ -136,10 +136,15 @@ def fill_from_h5(model: Model, group: Any, datasets: dict[str, Any]) -> None:
         names = listed_names(group[layer.name]) if layer.name in group else []
         if len(names) != len(wanted):
             raise InvalidModelError(f"{layer.name} has {len(wanted)} weights, but the file lists {len(names)} for it.")
-        found = {}
+        found, directions = {}, _directions(layer) if model.dialect.name == "keras2" else {}
         for (owner, role), name in zip(wanted, names, strict=True):
             last = name.rpartition("/")[2].partition(":")[0]
-            if last in _ROLES and last not in (role.rpartition("/")[2], role.rpartition("_")[2]):
+            # Keras 2 doesn't save that one direction of a Bidirectional is frozen, yet lists its weights last.
+            named = set(re.findall(r"(?:^|/)(forward|backward)_", name))
+            is_other_direction = owner in directions and named and directions[owner] not in named
+            if is_other_direction or (
+                last in _ROLES and last not in (role.rpartition("/")[2], role.rpartition("_")[2])
+            ):
                 raise InvalidModelError(f"The file lists {name!r} where the weight {role} of {owner.name} belongs.")
             if (path := f"model_weights/{layer.name}/{name}") not in datasets:
                 raise InvalidModelError(f"The weight {role} of {owner.name} is missing: the file has no {path!r}.")
@@ -152,17 +157,26 @@ _ROLES = ("kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", 
 _Listed = list[tuple[Layer, str]]
 
 
+def _directions(layer: Layer) -> dict[Layer, str]:
+    """Whether each layer inside a Bidirectional runs "forward" or "backward"."""
+    halves = [half for each in layer.walk() if each.kind == "Bidirectional" for half in each.children.items()]
+    return {part: key.removesuffix("_layer") for key, half in halves for part in half.walk()}
+
+
 def _by_training(layer: Layer, is_keras3: bool) -> tuple[_Listed, _Listed]:
+    if is_keras3:  # It filters one list of all the weights by their own layers' flags. Keras 2 joins its layers' lists.
+        everything = [(part, role) for part in layer.walk() for role in _roles(part)]
+        trains = {
+            (part, role) for part, role in everything if part.trainable and role not in RULES[part.kind].statistics
+        }
+        trains = trains if layer.trainable else set()
+        return [each for each in everything if each in trains], [each for each in everything if each not in trains]
     statistics = RULES[layer.kind].statistics
     trained = [(layer, role) for role in _roles(layer) if role not in statistics]
     fixed = [(layer, role) for role in _roles(layer) if role in statistics]
     for part in layer.parts():
         more_trained, more_fixed = _by_training(part, is_keras3)
         trained, fixed = trained + more_trained, fixed + more_fixed
-    if is_keras3:  # It filters one list of all the weights, where Keras 2 joins its layers' lists.
-        everything = [(part, role) for part in layer.walk() for role in _roles(part)]
-        trains = set(trained if layer.trainable else [])
-        return [each for each in everything if each in trains], [each for each in everything if each not in trains]
     return (trained, fixed) if layer.trainable else ([], trained + fixed)
 
 

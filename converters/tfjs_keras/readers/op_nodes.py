@@ -36,6 +36,7 @@ _ALIASES = {
     "truediv": "divide",
     "real_div": "divide",
     "floordiv": "floor_divide",
+    "floor_div": "floor_divide",
     "add_v2": "add",
     "sub": "subtract",
     "mul": "multiply",
@@ -68,8 +69,12 @@ _TENSORFLOW = {
     "depth": "num_classes",
     "variable": "x",
 }
-_TENSORFLOW_DEFAULTS: dict[str, Config] = {"gelu": {"approximate": False}, "cumsum": {"axis": 0}}
-_NEUTRAL = (None, False)
+_TENSORFLOW_DEFAULTS: dict[str, Config] = {
+    "gelu": {"approximate": False},
+    "cumsum": {"axis": 0},
+    # tf.linalg.normalize has no floor for the norm. The square of this one is about the least that float32 holds.
+    "normalize": {"axis": None, "epsilon": 2e-19},
+}
 
 
 def is_op(raw: Config, dialect: Dialect) -> bool:
@@ -114,7 +119,7 @@ def _arguments(op: str, args: list[Any], kwargs: Config) -> list[Any]:
             values[name] = (
                 value if value is not None or values[name] in (REQUIRED, None) or name == "axis" else values[name]
             )
-        elif not (name == "name" or value in _NEUTRAL or (op, name, value) in _HARMLESS):
+        elif not (name == "name" or value is None or value is False or (op, name, value) in _HARMLESS):
             raise Refusal(f"the argument {name[:40]!r} of {op} has no rule")
     for name, value in values.items():
         if value is REQUIRED or (value is None and ops.PARAMETERS[op][name] is REQUIRED):
@@ -132,7 +137,13 @@ def _arguments(op: str, args: list[Any], kwargs: Config) -> list[Any]:
     return list(values.values())
 
 
-_HARMLESS = [("one_hot", "axis", -1), ("one_hot", "dtype", "float32")]
+_HARMLESS = [
+    ("one_hot", "axis", -1),
+    ("one_hot", "dtype", "float32"),
+    ("one_hot", "off_value", 0),
+    ("round", "decimals", 0),
+    ("sum", "initial", 0),
+]
 
 
 def _has_tensor(value: Any) -> bool:
@@ -179,6 +190,8 @@ def _tensorflow_call(function: str, kwargs: Config) -> tuple[str, Config]:
         kwargs["indices_or_sections"] = np.cumsum(sizes[:-1]).tolist()
     if op in ("softmax", "log_softmax") and kwargs.get("axis") is None:
         kwargs["axis"] = -1
+    if op == "squeeze" and kwargs.get("axis") == []:  # TensorFlow takes no axes for all of them.
+        kwargs["axis"] = None
     if op in ("argmax", "argmin"):
         kwargs.pop("output_type", None)
         kwargs["axis"] = kwargs.get("axis") or 0
