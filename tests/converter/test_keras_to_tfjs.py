@@ -163,6 +163,13 @@ def test_rare_options_and_extreme_values_predict_the_same(tfjs, tmp_path):
     check(tfjs, tmp_path, functional(keras, [IMG], body), _inputs([IMG]), extra=True, same_step=False)
 
 
+def test_the_remainder_of_a_large_quotient_is_exact(tfjs, tmp_path):
+    model, inputs = functional(keras, [VEC], lambda L, x: [x % 0.7, x % -0.7]), [sample(VEC) * 1e5]
+    model.save(tmp_path / "model.keras")
+    convert(tmp_path / "model.keras", tmp_path / "tfjs", extra_layers=True)
+    assert_same(tfjs("run", folder=tmp_path / "tfjs", inputs=inputs, extra=True)["calls"][0], predict(model, inputs))
+
+
 def test_an_h5_file_lists_a_thawed_layer_of_a_frozen_model_first(tmp_path):
     base = keras.Sequential([keras.Input(VEC), keras.layers.Dense(4), keras.layers.Dense(4)])
     model = functional(keras, [VEC], lambda L, x: keras.Sequential([keras.Input(VEC), base, L.Dense(4)])(x))

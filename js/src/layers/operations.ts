@@ -107,7 +107,7 @@ export function operations(tf: typeof Tf): Record<string, Operation> {
     minimum: binary(tf.minimum),
     power: binary(tf.pow),
     floorDivide,
-    mod: binary((a, b) => tf.sub(a, tf.mul(b, floorDivide(a, b)))),
+    mod: binary(tf.mod),
     matmul: binary(matmul),
     clip: (x: T, low: Operand, high: Operand) => tf.minimum(tf.maximum(x, float(low)), float(high)),
 
