@@ -19,6 +19,7 @@ from tfjs_keras.report import QuantizationLoss, Report
 from tfjs_keras.runtime import without_stderr
 from tfjs_keras.targets import Quantization, Target
 from tfjs_keras.training import keras_side, optimizers, tfjs_side
+from tfjs_keras.training.differences import warn_of_differences
 from tfjs_keras.writers import graph_model, keras_model, saved_model
 from tfjs_keras.writers.h5_file import set_state_aside
 from tfjs_keras.writers.safetensors_file import named_weights, write_safetensors
@@ -88,6 +89,7 @@ class Job:
         if source.training:
             keras_side.compile_model(model, source.training, weights, self.notes)
             self.facts["optimizer"] = source.training.optimizer if model.compiled else None
+        warn_of_differences(source, lowered, False, self.notes)
         if source.dialect.name == "tfjs":
             if source.training:
                 optimizers.warn_of_formulas(source.training.optimizer, source.training.config, self.notes)
@@ -179,6 +181,7 @@ class Job:
             if source.training
             else (None, [])
         )
+        warn_of_differences(source if compiled else replace(source, training=None), lowered, True, self.notes)
         if compiled and len({tensor.shape[:-1] for tensor in replace(source, root=lowered).graph.outputs}) > 1:
             self.notes.warn("tfjs's fit can't add up the losses of outputs that differ in more than their last axis.")
         if self.quantize and len(state) > 1:

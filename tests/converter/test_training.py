@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from converter.harness import assert_same, chain, functional, keras, load, predict, sample
-from tfjs_keras import convert
+from tfjs_keras import UnsupportedModelError, convert
 
 X, Y = sample((4,)), sample((2,), 1)
 # Branches of unequal depth, a nested model and a frozen layer: the runtimes list such weights in different orders.
@@ -157,3 +157,95 @@ def test_a_loss_that_tfjs_could_not_save_leaves_the_model_uncompiled(tfjs, tmp_p
     assert json.loads((tmp_path / "model.json").read_text())["trainingConfig"]["loss"] == {}
     assert "isn't compiled" in convert(tmp_path, tmp_path / "model.keras").warnings[0]
     assert not load(tmp_path / "model.keras").compiled
+
+
+def warnings_of(folder, model, suffix=".keras"):
+    model.save(folder / f"model{suffix}")
+    return " ".join(convert(folder / f"model{suffix}", folder / "tfjs", extra_layers=True).warnings)
+
+
+def penalized(L):
+    return L.Dense(4, kernel_regularizer="l2")
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "loss", "warning"),
+    [
+        ((4,), lambda L, x: chain(x, *[penalized(L)] * 2), "mse", "once for each call"),
+        (
+            (2, 4),
+            lambda L, x: L.TimeDistributed(keras.Sequential([keras.Input((4,)), penalized(L)]))(x),
+            "mse",
+            "inside TimeDistributed",
+        ),
+        ("tokens", lambda L, x: L.Embedding(7, 2)(x), "mse", "repeats a token"),
+        ((4,), lambda L, x: L.Dense(2)(x), "hinge", "reads 0 as -1"),
+        ((4,), lambda L, x: L.Dense(2, "sigmoid")(x), "categorical_crossentropy", "final sigmoid"),
+        ((4,), lambda L, x: L.Dense(2, "softmax")(x), "binary_crossentropy", "final softmax"),
+        ((4,), lambda L, x: L.Dense(2, "sigmoid")(x), "binary_crossentropy", "accuracy is binary in tfjs"),
+    ],
+)
+def test_what_trains_differently_is_named_both_ways(tmp_path, shape, body, loss, warning):
+    model = functional(keras, [shape], body)
+    model.compile("adam", loss, metrics=["accuracy"])
+    assert warning in warnings_of(tmp_path, model)
+    assert warning in " ".join(convert(tmp_path / "tfjs", tmp_path / "back.keras").warnings)
+
+
+def test_a_loss_without_a_reduction_is_not_taken_for_a_mean(tmp_path):
+    model = functional(keras, [(4,)], lambda L, x: L.Dense(2)(x))
+    model.compile("sgd", keras.losses.MeanSquaredError(reduction=None))
+    assert "no loss like MeanSquaredError(reduction=none)" in warnings_of(tmp_path, model)
+
+
+def test_the_epsilon_of_a_legacy_rmsprop_is_named(tmp_path):
+    import tf_keras
+
+    model = functional(tf_keras, [(4,)], lambda L, x: L.Dense(2)(x))
+    model.compile(tf_keras.optimizers.legacy.RMSprop(), "mse")
+    assert "after the square root" in warnings_of(tmp_path, model, ".h5")
+
+
+@pytest.mark.parametrize(("options", "updates"), [({"use_ema": True}, 3), ({"gradient_accumulation_steps": 2}, 1)])
+def test_averages_and_accumulated_gradients_are_not_taken_for_slots(tmp_path, options, updates):
+    model = functional(keras, [(4,)], lambda L, x: L.Dense(2)(x))
+    model.compile(keras.optimizers.Adagrad(0.1, **options), "mse")
+    train(model)
+    assert "keeps its state" in warnings_of(tmp_path, model)
+    convert(tmp_path / "tfjs", tmp_path / "back.keras")
+    optimizer = load(tmp_path / "back.keras").optimizer
+    assert int(optimizer.iterations) == updates
+    for ours, theirs in zip(optimizer.variables[2:], model.optimizer.variables[-2:], strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_layer_that_was_frozen_since_does_not_hand_its_slots_to_the_next(tmp_path):
+    model = functional(keras, [(4,)], lambda L, x: chain(x, L.Dense(4), L.Dense(4)))
+    model.compile("adam", "mse")
+    model.optimizer.build(model.trainable_variables)
+    model.layers[1].trainable = False
+    assert "starts afresh" in warnings_of(tmp_path, model)
+
+
+def test_the_slots_of_scalar_weights_are_not_taken_for_counters(tfjs, tmp_path):
+    model = functional(keras, [(3, 4)], lambda L, x: L.Attention(use_scale=True)([x, x]))
+    model.compile(keras.optimizers.Adam(0.02), "mse", run_eagerly=True)
+    x, y = sample((3, 4)), sample((3, 4), 1)
+    model.train_on_batch(x, y)
+    assert warnings_of(tmp_path, model) == ""
+    ran = tfjs("run", folder=tmp_path / "tfjs", inputs=[x], targets=[y], steps=1, extra=True)
+    model.train_on_batch(x, y)
+    assert_same(ran["trained"], predict(model, [x]))
+    specs = json.loads((tmp_path / "tfjs/model.json").read_text())["weightsManifest"][0]["weights"]
+    assert sum(spec.get("group") == "optimizer" for spec in specs) == 3
+
+
+def test_narrow_inputs_are_not_widened_silently(tmp_path):
+    half, pixels = keras.Input((4,), dtype="float16"), keras.Input((2, 2), dtype="uint8")
+    assert "float16" in warnings_of(tmp_path, keras.Model(half, keras.layers.Dense(2)(half)))
+    flat = keras.layers.Flatten()(pixels)
+    for wrapped in (flat - 128, keras.layers.Add()([flat, flat])):
+        with pytest.raises(UnsupportedModelError, match="wrap around"):
+            warnings_of(tmp_path, keras.Model(pixels, wrapped))
+    keras.Model(pixels, keras.ops.cast(flat, "float32") - 128).save(tmp_path / "cast.keras")
+    assert convert(tmp_path / "cast.keras", tmp_path / "again.keras").verified

@@ -9,7 +9,7 @@ from tfjs_keras.errors import InvalidModelError, LimitError, UnsupportedModelErr
 from tfjs_keras.layers import RULES, objects
 from tfjs_keras.layers.rule import Refusal
 from tfjs_keras.model import Config, Dialect, Graph, Layer, Model, Node, Notes, Spec, Tensor, input_node, remarks
-from tfjs_keras.readers import calls, op_nodes, options
+from tfjs_keras.readers import calls, integers, op_nodes, options
 from tfjs_keras.readers.calls import Reference
 from tfjs_keras.readers.values import plain
 
@@ -36,6 +36,9 @@ def read_topology(raw: Config, dialect: Dialect, notes: Notes) -> Model:
         raise InvalidModelError("The model has no input shape, so it was never built. Build it, and save it again.")
     if _count_calls(root, {}) > _MAX_CALLS:
         raise LimitError(f"The model calls more than {_MAX_CALLS} layers.")
+    if wrapping := [layer.name for layer in integers.wrapping_layers(root.graph, reader.narrow_inputs)]:
+        reason = "it computes in integers of 8 or 16 bits, which wrap around; cast the input to int32 or float32 first"
+        raise UnsupportedModelError(f"These layers can't be converted. {remarks({reason: wrapping}, most=200)[0]}.")
     if reader.precisions:
         notes.warn(f"The source computes in {', '.join(sorted(reader.precisions))}, and the result in float32.")
     return Model(root, dialect, is_float32=not reader.precisions)
@@ -54,6 +57,7 @@ class _Reader:
         self.dialect, self.notes = dialect, notes
         self.refused: dict[str, list[str]] = {}
         self.precisions: set[str] = set()
+        self.narrow_inputs: set[Layer] = set()
         self._shared: dict[Any, Layer] = {}
         self._kinds = {name: kind for kind, rule in RULES.items() for name in (kind, *rule.aliases)}
         del self._kinds["Op"], self._kinds["Model"]
@@ -105,7 +109,10 @@ class _Reader:
             raise Refusal("no rule converts this kind of layer" if known else "a custom layer, or one without a rule")
         layer.kind = self._kinds[source_class]
         if layer.kind == "InputLayer":
-            return input_node(layer.name, self._input_spec(config) or Spec(())).layer
+            layer = input_node(layer.name, self._input_spec(config) or Spec(())).layer
+            if options.dtype_name(config.get("dtype")) in integers.NARROW:
+                self.narrow_inputs.add(layer)
+            return layer
         if precision := options.precision(config.get("dtype")):
             self.precisions.add(precision)
         options.read(layer, config, self.dialect, self.notes, self.layer)
@@ -122,10 +129,10 @@ class _Reader:
         for option in ("sparse", "ragged", "optional"):
             if config.get(option):
                 raise Refusal(f"a {option} input has no rule")
-        name = options.dtype_name(config.get("dtype")).removeprefix("mixed_")
-        if (dtype := _INPUT_DTYPES.get(name.rstrip("0123456789"))) is None:
+        name = options.dtype_name(config.get("dtype"))
+        if (dtype := _INPUT_DTYPES.get(name.removeprefix("mixed_").rstrip("0123456789"))) is None:
             raise Refusal(f"an input of the type {name} has no rule")
-        if name == "float64":
+        if name in ("float16", "bfloat16", "float64"):
             self.precisions.add(name)
         return Spec(tuple(shape), dtype)
 

@@ -34,12 +34,19 @@ def read_training(raw: Config, state: list[Array], model: Model, notes: Notes) -
         notes.warn(f"The optimizer {objectives.describe(optimizer)} isn't Keras's own, {UNCOMPILED}")
         return None
     weights = objectives.per_output(raw["loss_weights"], names) if raw.get("loss_weights") else None
-    training = Training(
-        kind, {}, losses, _read_metrics(raw, names, notes), weights and [1.0 if w is None else w for w in weights]
-    )
+    metrics = _read_metrics(raw, names, model.dialect.name == "keras3", notes)
+    training = Training(kind, {}, losses, metrics, weights and [1.0 if w is None else w for w in weights])
     training.iterations = int(state[0]) if state and state[0].ndim == 0 and np.isfinite(state[0]) else 0
     training.config = _read_options(kind, optimizer["config"], training.iterations, notes)
-    _read_slots(training, state, trained_weights(list(model.root.walk())), "use_ema" in optimizer["config"], notes)
+    # Keras counts the batches, and corrects Adam's bias by the number of updates.
+    training.iterations //= training.config.get("gradient_accumulation_steps") or 1
+    is_recent = "use_ema" in optimizer["config"]
+    _read_slots(training, state, trained_weights(list(model.root.walk())), is_recent, notes)
+    if kind == "RMSprop" and model.dialect.name == "keras2" and not is_recent and not training.config["momentum"]:
+        notes.warn(
+            "The optimizer RMSprop keeps its state, but its next steps will differ where gradients are small: "
+            "Keras 2's legacy optimizer adds epsilon after the square root, and the result's before it."
+        )
     return training
 
 
@@ -56,10 +63,10 @@ def _optimizer_class(raw: Config) -> str | None:
     return None
 
 
-def _read_metrics(raw: Config, names: list[str], notes: Notes) -> list[list[Any]]:
+def _read_metrics(raw: Config, names: list[str], is_keras3: bool, notes: Notes) -> list[list[Any]]:
     given = raw.get("metrics") or []
     is_shared = isinstance(given, list) and not any(isinstance(each, list) for each in given)
-    if isinstance(given, list) and len(names) > 1 and "optimizer" in raw and len(given) == len(names):
+    if isinstance(given, list) and len(names) > 1 and is_keras3 and len(given) == len(names):
         is_shared = False
     lists = [given] * len(names) if is_shared else objectives.per_output(given, names)
     if raw.get("weighted_metrics"):
@@ -105,17 +112,22 @@ def _scheduled_rate(raw: Config, iterations: int, default: float, notes: Notes) 
 
 def _read_slots(training: Training, state: list[Array], weights: list[Weight], is_recent: bool, notes: Notes) -> None:
     kind, shapes = training.optimizer, [each.shape for each in state]
-    if not any(shapes):
+    # An optimizer that was never built has only counters. The slots of scalar weights look like those.
+    if not any(shapes) and (len(shapes) <= 2 or any(weight.value.shape for weight in weights)):
         training.iterations *= kind == "SGD" and not training.config["momentum"]
         return
     if kind in OPTIMIZERS:
         slots = slot_names(kind, training.config)
         layout = keras_layout(kind, slots, len(weights), is_recent)
-        # Before the slots come the step count and the learning rate, in some versions. More may follow them.
-        for start in (2, 1, 0):
-            if not any(shapes[:start]) and shapes[start : start + len(layout)] == [
-                weights[i].value.shape for i, _ in layout
-            ]:
+        # First come the step count and the learning rate, in some versions, and then these options' variables.
+        others = sum(bool(training.config.get(option)) for option in ("use_ema", "gradient_accumulation_steps"))
+        for counters in (2, 1, 0):
+            start = counters + others * len(weights)
+            end = start + len(layout)
+            # Placeholders and a loss scale may follow. Anything more is the state of layers that were frozen since.
+            is_whole = not layout or all(shape in ((), (1,)) for shape in shapes[end:])
+            fits = shapes[start:end] == [weights[i].value.shape for i, _ in layout]
+            if fits and is_whole and not any(shapes[:counters]):
                 for (index, slot), values in zip(layout, state[start:], strict=False):
                     weights[index].slots[slot] = values.astype("float32", copy=False)
                 return
@@ -150,6 +162,8 @@ def compile_model(model: Any, training: Training, weights: dict[int, Weight], no
     except (TypeError, ValueError) as error:
         notes.warn(f"Keras refuses the training's options ({' '.join(str(error).split())[:200]}), {UNCOMPILED}")
         return
+    if any("crossentropy" in each for each in training.metrics):
+        notes.warn("The metric crossentropy is left out: Keras 3 has none of that name.")
     model.compile(
         optimizer,
         losses,

@@ -73,6 +73,8 @@ def read(raw: Any, family: str) -> Any | None:
     config = {key: value for key, value in raw["config"].items() if key not in ("dtype", "fn") and value is not None}
     if config.get("reduction") == "auto":
         del config["reduction"]
+    elif raw["config"].get("reduction", "auto") is None:  # Keras 3's other spelling, and not its default.
+        config["reduction"] = "none"
     return {"class_name": name, "config": config} if objects.is_plain(list(config.values())) else None
 
 
@@ -98,6 +100,8 @@ def describe(objective: Any) -> str:
     if not isinstance(config, dict):
         return str(config or "a function")[:80]
     changed = [f"{key}={value}" for key, value in config.items() if key in _DEFAULTS and value != _DEFAULTS[key]]
+    if config.get("reduction", "auto") not in _MEAN:
+        changed.append(f"reduction={config['reduction']}")
     return f"{objective.get('class_name')}({', '.join(changed)})"[:120]
 
 
