@@ -249,3 +249,23 @@ def test_narrow_inputs_are_not_widened_silently(tmp_path):
             warnings_of(tmp_path, keras.Model(pixels, wrapped))
     keras.Model(pixels, keras.ops.cast(flat, "float32") - 128).save(tmp_path / "cast.keras")
     assert convert(tmp_path / "cast.keras", tmp_path / "again.keras").verified
+
+
+@pytest.mark.parametrize(("version", "suffix"), [(3, ".h5"), (3, ".keras"), (2, ".h5"), (2, ".keras")])
+def test_a_flat_list_of_metrics_means_what_it_meant_to_the_keras_that_wrote_it(tmp_path, version, suffix):
+    import tf_keras
+
+    library = keras if version == 3 else tf_keras
+    model = functional(library, [(4,)], lambda L, x: [L.Dense(2, name="a")(x), L.Dense(2, name="b")(x)])
+    model.compile("sgd", ["mse", "mse"], metrics=["mae", "mape"])
+    model.save(source := tmp_path / f"source{suffix}")
+    convert(source, tmp_path / "result.keras")
+
+    def scores(each):
+        each.run_eagerly = True
+        found = each.test_on_batch(X, [Y, Y], return_dict=True)
+        return sorted((name[0], float(value)) for name, value in found.items() if "loss" not in name)
+
+    result, expected = scores(load(tmp_path / "result.keras")), scores(model)
+    assert [output for output, _ in result] == [output for output, _ in expected]
+    assert [value for _, value in result] == pytest.approx([value for _, value in expected], rel=1e-4)
