@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from client.proxy import proxy_to
 from client.samples import run_node
@@ -227,6 +228,99 @@ def test_an_epoch_that_was_cut_short_is_not_saved_as_complete(run):
     fit(model, 3, run.callback(), keras.callbacks.LambdaCallback(on_train_batch_end=stop))
     assert positions(run) == [(1, 0, 3), (1, 2, 5)]
     assert list(run.get("latest")["metrics"]) == ["batch_loss"]
+
+
+def stop_after(batches):
+    class Stop(keras.callbacks.Callback):
+        left = batches
+
+        def on_train_batch_end(self, batch, logs=None):
+            self.left -= 1
+            self.model.stop_training = not self.left
+
+    return Stop()
+
+
+def test_an_epoch_that_is_cut_short_again_resumes_from_the_last_stop(checkpoints, name):
+    for batches in (2, 1, 2):
+        run, model = checkpoints.run(name), build()
+        run.resume(model)
+        fit(model, 1, run.callback(), stop_after(batches))
+        assert run.get("latest")["step"] == model.optimizer.iterations.numpy()
+    fit(model, 1, run.callback(), stop_after(2))
+    fit(model, 2, run.callback(), stop_after(4))
+    assert positions(run) == [(0, 2, 2), (0, 3, 3), (0, 5, 5), (0, 7, 7), (1, 0, 10), (1, 1, 11)]
+
+
+@pytest.mark.filterwarnings("ignore:Your input ran out of data")
+@pytest.mark.parametrize(("batches", "last"), [(2, (0, 2, 2)), (4, (1, 1, 4)), (None, (1, 0, 3))])
+def test_a_stop_is_placed_right_in_data_of_unknown_length(run, batches, last):
+    data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)
+    data, model = data.flat_map(lambda *batch: tf.data.Dataset.from_tensors(batch)), build()
+    at_the_end = at_epoch_end(lambda epoch: setattr(model, "stop_training", True))
+    callbacks = [run.callback(), stop_after(batches)] if batches else [at_the_end, run.callback()]
+    model.fit(data, epochs=3, shuffle=False, verbose=0, callbacks=callbacks)
+    assert positions(run)[-1] == last
+
+
+def test_a_fresh_model_does_not_go_on_from_a_run_that_it_was_not_filled_from(checkpoints, run):
+    run.save(build(), step=50)
+    other = checkpoints.run(run.name)
+    with pytest.raises(ConflictError, match="at step 50"):
+        fit(build(), 1, other.callback())
+    fit(other.load(), 1, other.callback())
+    assert positions(run)[-1] == (1, 0, 53)
+
+    with pytest.raises(MismatchError):
+        other.resume(wider := build(units=6))
+    with pytest.raises(ConflictError, match="restart=True"):
+        fit(wider, 1, other.callback())
+
+
+def test_counting_goes_on_from_a_save_between_fits(run):
+    run.resume(model := build())
+    run.save(model, epoch=10, step=30)
+    fit(model, 1, run.callback())
+    assert positions(run) == [(10, 0, 30), (11, 0, 33)]
+
+
+def test_a_deleted_run_begins_again_with_its_settings(checkpoints, name):
+    run = checkpoints.run(name, keep={"last": 2}, config={"units": 5})
+    fit(build(), 1, run.callback())
+    run.delete_run()
+    fit(build(), 1, run.callback())
+    assert positions(run) == [(1, 0, 3)]
+    assert run.info()["config"] == {"units": 5}
+
+
+def test_a_save_comes_after_the_snapshots_that_wait(url, run):
+    with proxy_to(url) as proxy:
+        far, model = Checkpoints(proxy.url, retries=0).run(run.name), build()
+        with pytest.raises(UnreachableError):
+            fit(model, 2, at_epoch_end(lambda epoch: setattr(proxy, "is_away", epoch > 1)), far.callback())
+        proxy.is_away = False
+        far.save(model)
+        far.flush()
+    assert positions(run) == [(1, 0, 3), (2, 0, 6), (3, 0, None)]
+
+
+def test_the_rate_of_a_second_optimizer_stays_decayed(checkpoints, run):
+    model = fit(build(optimizer=keras.optimizers.SGD(0.01)), 1, run.callback())
+    model.compile(keras.optimizers.SGD(2**-8), "mse", run_eagerly=True)
+    fit(model, 1, keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2), run.callback())
+    checkpoints.run(run.name).resume(fresh := build(optimizer=keras.optimizers.SGD(2**-8)))
+    assert fresh.optimizer.learning_rate.numpy() == 2**-9
+
+
+def test_accuracy_is_not_renamed_for_another_metric_that_ends_in_acc(run):
+    run.save(model := build(metrics=["accuracy"]), epoch=0, metrics={"accuracy": 0.5, "val_top5_acc": 0.9})
+    fit(model, 1, run.callback())
+    assert set(run.get(1)["metrics"]) == {"loss", "accuracy"}
+
+
+def test_only_best_says_so_when_it_has_nothing_to_go_by(checkpoints, name, caplog):
+    fit(build(), 2, checkpoints.run(name, monitor={"metric": "val_loss"}).callback(only_best=True))
+    assert caplog.text.count("only_best saves nothing") == 1
 
 
 def test_weights_that_are_not_finite_stop_the_training(run):

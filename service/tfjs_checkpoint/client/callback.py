@@ -21,7 +21,7 @@ from tfjs_checkpoint.client.errors import (
 )
 from tfjs_checkpoint.client.frame import Files
 from tfjs_checkpoint.client.keras_files import optimizer_of
-from tfjs_checkpoint.client.records import Document, describe, is_scalar
+from tfjs_checkpoint.client.records import Document, describe, is_scalar, position_of
 from tfjs_checkpoint.client.schedule import Monitor, Schedule
 from tfjs_checkpoint.client.transport import is_away
 from tfjs_checkpoint.client.writer import new_key
@@ -53,6 +53,7 @@ class CheckpointCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._info = self._read_info()
         self._monitor = Monitor(self._info)
         self._is_first_epoch = True
+        self._epoch_length = 0
         self._unsaved: tuple[Document, Document, str | None] | None = None
         self._run._note_learning_rate(self.model)
 
@@ -63,20 +64,24 @@ class CheckpointCallback(keras.callbacks.Callback):  # type: ignore[misc]
             return {}
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._batches, self._stopped = 0, False
+        self._batches, self._stopped, self._is_in_batch = 0, False, False
         if self._is_first_epoch:
             self._find_start(epoch)
 
     def _find_start(self, initial_epoch: int) -> None:
-        """Go on from the furthest of `initial_epoch`, this process's count, and the snapshot the model came from."""
-        writer, origin = self._writer, self._run._origins.get(self.model)
-        if origin and origin["epoch"] > writer.epoch:
-            writer.epoch, writer.step = origin["epoch"], origin["step"]
+        """Go on from the furthest of `initial_epoch`, this process's count and saves, and the model's origin."""
+        writer = self._writer
+        for record in (self._run._origins.get(self.model), writer.furthest):
+            if record and position_of(record) > (writer.epoch, writer.batch):
+                writer.move_to(record)
         if initial_epoch > writer.epoch:
-            writer.epoch, writer.step = initial_epoch, None
-        latest = self._info.get("latest")
-        if latest and latest["epoch"] > writer.epoch and not writer.is_claimed:
-            # The service would refuse the first save, but only after an epoch's work.
+            writer.epoch, writer.batch, writer.step = initial_epoch, 0, None
+        # A writer's first write clears away what lies after the latest sound snapshot.
+        latest = self._info.get("latest_sound" if writer.is_claimed else "latest")
+        if latest and latest["epoch"] == writer.epoch == initial_epoch > 0:
+            writer.batch = max(writer.batch, latest["batch"])  # `initial_epoch` can't name a batch.
+        if latest and position_of(latest) > (writer.epoch, writer.batch):
+            # After an epoch's work, the first save would be refused, or would join the history of another model.
             raise ConflictError(
                 f"The run {self._run.name!r} is at {describe(latest)}, and this training starts after epoch "
                 f"{writer.epoch}. Call run.resume(model) to go on, or run.resume(model, restart=True) to begin again.",
@@ -90,7 +95,11 @@ class CheckpointCallback(keras.callbacks.Callback):  # type: ignore[misc]
             writer.step = int(optimizer.iterations.numpy()) if writer.epoch and optimizer else 0
         self._schedule.mark(writer.step)
 
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._is_in_batch = True
+
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._is_in_batch = False
         # With steps_per_execution, the last index may lie past the end of the data.
         self._batches = min(batch + 1, self.params.get("steps") or batch + 1)
         self._stopped = bool(self.model.stop_training)
@@ -101,11 +110,14 @@ class CheckpointCallback(keras.callbacks.Callback):  # type: ignore[misc]
         loss = metrics.get("loss", 0)
         step = self._writer.step = (self._writer.step or 0) + self._batches
         if self._was_cut_short():
-            # Keras reports an epoch that was stopped as if it were complete.
-            position = {"epoch": self._writer.epoch, "batch": self._batches, "step": step}
+            # Keras reports an epoch that was stopped as if it were complete. It also begins such an epoch anew,
+            # so the batches add up: a later stop must lie after an earlier one, or a resume would pass it over.
+            self._writer.batch += self._batches
+            position = {"epoch": self._writer.epoch, "batch": self._writer.batch, "step": step}
             metrics = {f"batch_{name}": value for name, value in metrics.items() if not name.startswith("val_")}
         else:
             self._writer.epoch += 1
+            self._writer.batch, self._epoch_length = 0, self._batches
             position = {"epoch": self._writer.epoch, "step": step}
         point = {"step": step, "epoch": position["epoch"], "time": time.time(), "metrics": metrics}
         self._points.append((point, new_key()))
@@ -141,22 +153,37 @@ class CheckpointCallback(keras.callbacks.Callback):  # type: ignore[misc]
             ) from None
 
     def _was_cut_short(self) -> bool:
+        # Under TensorFlow, data that runs out leaves a batch that began and never ended.
+        if not self.model.stop_training or self._is_in_batch:
+            return False
         if steps := self.params.get("steps"):
-            return bool(self.model.stop_training and self._batches < steps)
-        return self._stopped
+            return bool(self._batches < steps)
+        # `_stopped` misses a stop by a callback that comes after this one.
+        if self._epoch_length:
+            return self._stopped or self._batches < self._epoch_length
+        return self._stopped or keras.backend.backend() == "tensorflow"
 
     def _metrics(self, logs: Mapping[str, Any]) -> Document:
         metrics = {name: float(value) for name, value in logs.items() if is_scalar(value)}
         # tfjs calls accuracy `acc`. A run begun there keeps that name, so that its curves and its `best` go on.
-        known = {self._monitor.metric, *(self._info.get("latest") or {}).get("metrics", ())}
-        if any(re.search(r"(^|_)acc$", name or "") for name in known - metrics.keys()):
-            return {re.sub(r"(^|_)accuracy$", r"\1acc", name): value for name, value in metrics.items()}
-        return metrics
+        monitored = _stem(self._monitor.metric or "")
+        known = {monitored, *map(_stem, (self._info.get("latest") or {}).get("metrics", ()))}
+        own = {*map(_stem, metrics)}
+
+        def as_known(name: str) -> str:
+            short = re.sub(r"(^|_)accuracy$", r"\1acc", name)
+            return short if _stem(short) in known - own and _stem(name) != monitored else name
+
+        return {as_known(name): value for name, value in metrics.items()}
 
     def _check_monitor(self, metrics: Document) -> None:
         name = self._monitor.metric
+        if name is None or name in metrics:
+            return
         # With validation_freq, the first epoch has no validation metrics yet.
-        if name is None or name in metrics or (name.removeprefix("val_") in metrics and "val_loss" not in metrics):
+        if name.removeprefix("val_") in metrics and "val_loss" not in metrics:
+            if self._only_best:
+                log.warning("only_best saves nothing until an epoch has %r. Does `fit` have validation data?", name)
             return
         is_score = name.startswith("test_") or name in (self._info.get("best") or {}).get("scores", ())
         if self._only_best or not is_score:
@@ -193,6 +220,10 @@ class CheckpointCallback(keras.callbacks.Callback):  # type: ignore[misc]
             f"{subject} not finite at step {step}, so no snapshot was saved. {way_on}. "
             "Lower the learning rate, and resume."
         )
+
+
+def _stem(metric: str) -> str:
+    return re.sub(r"^(val|batch|test)_", "", metric)
 
 
 def _digest_if_finite(model: Any) -> str | None:

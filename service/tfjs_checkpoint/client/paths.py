@@ -45,7 +45,8 @@ def check_tag(tag: str) -> str:
 
 
 def check_file_name(name: str) -> str:
-    if not isinstance(name, str) or re.search(r"[\\\0]|^[A-Za-z]:", name) or {"", ".", ".."} & {*name.split("/")}:
+    forbidden = r"[\\\0\ud800-\udfff]|^[A-Za-z]:"
+    if not isinstance(name, str) or re.search(forbidden, name) or {"", ".", ".."} & {*name.split("/")}:
         raise InputError(f"{name!r} can't name a file. Use a relative path with '/', and no '..'.")
     return name
 

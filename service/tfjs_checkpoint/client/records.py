@@ -51,6 +51,11 @@ class Resumed:
     snapshot: Snapshot | None = None
 
 
+def position_of(record: Snapshot) -> tuple[int, int]:
+    """What orders the snapshots of a run."""
+    return record["epoch"], record["batch"]
+
+
 def describe(record: Snapshot) -> str:
     """A snapshot's position, in words."""
     if record["batch"] == 0:
@@ -105,11 +110,16 @@ def numbers(values: Mapping[str, Any], what: str) -> dict[str, float]:
     for name, value in values.items():
         if not isinstance(name, str) or not is_scalar(value):
             raise InputError(f"{what} must map names to single numbers, and {name!r} is a {type(value).__name__}.")
-        result[name] = float(value)
+        try:
+            result[name] = float(value)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise InputError(f"{what} must map names to single numbers, and {name!r} is none: {error}.") from None
     return result
 
 
 def is_scalar(value: Any) -> bool:
+    if "complex" in str(getattr(value, "dtype", "")):
+        return False  # numpy would drop the imaginary part.
     return hasattr(value, "__float__") and not isinstance(value, str) and len(getattr(value, "shape", ())) == 0
 
 

@@ -28,7 +28,7 @@ class Run(History):
     def __init__(self, transport: Transport, name: str, settings: Document, spool_dir: Path) -> None:
         super().__init__(transport, name)
         self._writer = Writer(transport, self._path, settings, Spool(spool_dir, transport.url, name))
-        #: The snapshot that each model was filled from, and the learning rate that its code began with.
+        #: The snapshot that each model was filled from, and the learning rate that each optimizer began with.
         self._origins: WeakKeyDictionary[Any, Snapshot] = WeakKeyDictionary()
         self._first_rates: WeakKeyDictionary[Any, float | None] = WeakKeyDictionary()
 
@@ -98,7 +98,7 @@ class Run(History):
         log.info("%s goes on from %s of %s.", self.name, describe(record), record["run"])
         if weights_only:
             return Resumed(snapshot=record)
-        self._writer.epoch, self._writer.step = record["epoch"], record["step"]
+        self._writer.move_to(record)
         return resumed
 
     def restore(self, model: Any, ref: Ref, *, part: str | None = None, weights_only: bool = False) -> Resumed:
@@ -110,13 +110,22 @@ class Run(History):
         self, ref: Ref = "latest", *, part: str | None = None, custom_objects: Mapping[str, Any] | None = None
     ) -> Any:
         """The snapshot's model as a `keras.Model`, compiled if it was saved with its optimizer."""
+        from tfjs_checkpoint.client.keras_files import optimizer_of
+
         record = self.get(ref)
         model = self._load(record, part, _log_warnings, custom_objects)
         if part is None:
             self._origins[model] = record
-            if rate := _trainer(self._header(record)).get("first_learning_rate"):
-                self._first_rates[model] = rate
+            rate = _trainer(self._header(record)).get("first_learning_rate")
+            if rate and (optimizer := optimizer_of(model)):
+                self._first_rates[optimizer] = rate
         return model
+
+    def delete_run(self) -> None:
+        """Move the whole run to the trash."""
+        super().delete_run()
+        self._writer.forget()
+        self._origins.clear()
 
     def _load(
         self,
@@ -162,11 +171,15 @@ class Run(History):
             source = History(self._transport, record["run"])
             yield source.export(record["id"], "keras", Path(folder, "model.keras"), part=part, on_report=on_report)
 
-    def _note_learning_rate(self, model: Any) -> None:
+    def _note_learning_rate(self, model: Any) -> float | None:
+        """Answers the rate that the model's optimizer had when it was first seen."""
         from tfjs_checkpoint.client.keras_files import learning_rate, optimizer_of
 
-        if self._first_rates.get(model) is None:
-            self._first_rates[model] = learning_rate(optimizer_of(model))
+        if (optimizer := optimizer_of(model)) is None:
+            return None
+        if optimizer not in self._first_rates:
+            self._first_rates[optimizer] = learning_rate(optimizer)
+        return self._first_rates[optimizer]
 
     def _open_frame(
         self, model: Any, position: Document, metrics: Mapping[str, Any] | None, state: Any, files: Files | None
@@ -175,8 +188,8 @@ class Run(History):
         if model is not None and not isinstance(model, str | os.PathLike):
             from tfjs_checkpoint.client.keras_files import frozen_weights
 
-            self._note_learning_rate(_checked(model))
-            trainer = {"keras": {"first_learning_rate": self._first_rates[model], "frozen": frozen_weights(model)}}
+            rate = self._note_learning_rate(_checked(model))
+            trainer = {"keras": {"first_learning_rate": rate, "frozen": frozen_weights(model)}}
         return open_frame(model, position=position, metrics=metrics, state=state, files=files, trainer=trainer)
 
 

@@ -123,6 +123,8 @@ class Transport:
         )
         try:
             return retrying(attempt)
+        except UnicodeEncodeError as error:
+            raise InputError(f"The request holds {error.object[error.start]!r}, which is not text.") from None
         except httpx.RequestError as error:
             cause = self._hide_token(str(error).rstrip(".") or type(error).__name__)
             if _had_no_effect(error):

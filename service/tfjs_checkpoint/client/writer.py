@@ -7,7 +7,7 @@ from functools import partial
 
 from tfjs_checkpoint.client.errors import CheckpointError, ServiceError
 from tfjs_checkpoint.client.frame import MEDIA_TYPE, Frame, read_blocks
-from tfjs_checkpoint.client.records import Document, OnProgress, Snapshot, plain
+from tfjs_checkpoint.client.records import Document, OnProgress, Snapshot, plain, position_of
 from tfjs_checkpoint.client.spool import Spool
 from tfjs_checkpoint.client.transport import Transport, is_away
 
@@ -24,9 +24,11 @@ class Writer:
         self._settings_sent = not settings
         self._id: str | None = None
         self.spool = spool
-        #: Completed epochs and batches, as far as this process knows. They go on across calls of `fit`.
-        self.epoch = 0
+        #: The position, as far as this process knows. It goes on across calls of `fit`.
+        self.epoch = self.batch = 0
         self.step: int | None = None
+        #: The furthest snapshot that `save` has stored.
+        self.furthest: Snapshot | None = None
 
     @property
     def is_claimed(self) -> bool:
@@ -36,9 +38,17 @@ class Writer:
         """Become the run's one writer. What an earlier process left in the spool goes first, under its own id."""
         self.send_spool()
         answer: Document = self._transport.call("POST", f"{self._path}/writer", body={**self.settings, **options})
+        self.forget()
         self._id, self._settings_sent = answer["writer"], True
-        self.epoch, self.step = 0, None
         return answer
+
+    def forget(self) -> None:
+        """Count from the start, and send the settings again with the next write."""
+        self.epoch, self.batch, self.step, self.furthest = 0, 0, None, None
+        self._settings_sent = not self.settings
+
+    def move_to(self, record: Snapshot) -> None:
+        self.epoch, self.batch, self.step = record["epoch"], record["batch"], record["step"]
 
     def send_settings(self) -> None:
         """For writes with no resume before them. As in a resume, a config is never changed in passing."""
@@ -49,7 +59,11 @@ class Writer:
 
     def save(self, frame: Frame, *, overwrite: bool, on_progress: OnProgress | None) -> Snapshot:
         self.send_settings()
-        return self._post(partial(frame.blocks, on_progress), frame.size, new_key(), self._id, overwrite)
+        # Or a save with no position would take the epoch of a snapshot that waits.
+        self.send_spool()
+        record = self._post(partial(frame.blocks, on_progress), frame.size, new_key(), self._id, overwrite)
+        self.furthest = max(record, self.furthest or record, key=position_of)
+        return record
 
     def save_or_spool(self, frame: Frame) -> bool:
         """Whether the frame arrived. If not, it waits behind the others, so that snapshots arrive in order."""
