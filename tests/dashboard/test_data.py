@@ -61,6 +61,7 @@ def test_the_pages_of_a_run_on_every_catalog(api):
     changes = [
         lambda: api.tag(1, "first"),
         lambda: ok(api("PUT", "/snapshots/1/scores", json={"test_acc": 0.5})),
+        lambda: ok(api("PUT", "/snapshots/1/scores", json={"test_acc": 0.6})),
         lambda: ok(api("POST", "/metrics", json={"points": [{"step": 1, "metrics": {"reward": 1}}]}), 204),
         lambda: ok(api("DELETE", "/snapshots/2"), 204),
     ]

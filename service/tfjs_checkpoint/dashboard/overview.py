@@ -88,9 +88,11 @@ def chosen(every: Sequence[Summary], search: str, sort: Sort, reverse: bool) -> 
 
 def stamp(db: sa.Connection, run: Row) -> str:
     """Changes when the run's page would. An open page asks for it again and again, and for more only then."""
-    scores = sa.select(sa.func.sum(sa.func.length(snapshots.c.scores))).where(snapshots.c.run_pk == run.pk, LIVE)
+    text = sa.type_coerce(snapshots.c.scores, sa.Text)
+    scored = sa.select(snapshots.c.pk, text).where(snapshots.c.run_pk == run.pk, LIVE, text != "{}")
+    scores = db.execute(scored.order_by(snapshots.c.pk)).all()
     named = db.execute(tags.select().filter_by(run_pk=run.pk).order_by(tags.c.name))
-    return stamp_of([summary(db, run)], db.scalar(scores), *map(tuple, named))
+    return stamp_of([summary(db, run)], *map(tuple, scores), *map(tuple, named))
 
 
 def stamp_of(shown: Sequence[Summary], *more: object) -> str:
