@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
@@ -6,6 +7,9 @@ import pytest
 from support.api import RunApi
 from support.backends import S3, Postgres
 from support.server import Server, command
+
+# As the converter starts TensorFlow, whichever test imports it first. With oneDNN, its einsum gets an ellipsis wrong.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ def test_the_readme_then_averaging_then_the_stores_commands(service, run_sample)
     assert RunApi(service.http, "digits-by-hand").epochs() == list(range(1, 21))
     run_sample("docs/inspection.md", "sh")
     assert len(RunApi(service.http, "digits-mean").record(1)["parents"]) == 3
-    assert run_sample("docs/store.md", "sh").count("is whole: 42 snapshots") == 4
+    assert run_sample("docs/store.md", "sh").count("is whole: 42 snapshots") == 5
 
 
 def test_conversion(service, run_sample, tmp_path):

@@ -13,7 +13,7 @@ COMMAND = [sys.executable, "-m", "tfjs_checkpoint"]
 
 def environment(extra=None):
     """Nothing of the developer's own settings, clouds or proxies."""
-    foreign = ("TFJS_CHECKPOINT_", "AWS_", "GOOGLE_", "PG", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+    foreign = ("TFJS_CHECKPOINT_", "TF_ENABLE_", "AWS_", "GOOGLE_", "PG", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
     return {key: value for key, value in os.environ.items() if not key.upper().startswith(foreign)} | (extra or {})
 
 
