@@ -1,4 +1,4 @@
-"""A save's query and headers. As a route's arguments, FastAPI would spend a tenth of a small save on reading them."""
+"""A save's query and headers. FastAPI reads a route's arguments one by one, which a small save would feel."""
 
 import dataclasses
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""Takes one route's requests straight to its function, past FastAPI's routers, which cost a small save a tenth."""
+"""Takes one route's requests straight to its function, past FastAPI's routers, which a small save would feel."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
