@@ -18,7 +18,6 @@ from tfjs_checkpoint.storage.schema import (
     histories,
     point_batches,
     point_blocks,
-    runs,
     snapshots,
     statistics,
 )
@@ -97,7 +96,7 @@ def _purge(store: Store, run_pk: int, due: _Due, pause: Callable[[], None]) -> N
 
 
 def _purge_some(db: sa.Connection, run_pk: int, due: _Due) -> bool:
-    db.execute(sa.select(runs.c.pk).where(runs.c.pk == run_pk).with_for_update(key_share=True))
+    garbage.lock_run(db, run_pk)
     gone = (histories.c.run_pk == run_pk) & due(histories)
     in_them = point_blocks.c.history_id.in_(sa.select(histories.c.id).where(gone))
     db.execute(point_blocks.delete().where(point_blocks.c.run_pk == run_pk, in_them))

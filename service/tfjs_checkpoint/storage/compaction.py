@@ -23,7 +23,7 @@ from tfjs_checkpoint.storage.layout import (
 )
 from tfjs_checkpoint.storage.leases import Lease
 from tfjs_checkpoint.storage.reader import SnapshotBytes
-from tfjs_checkpoint.storage.schema import UNCOMPACTED, Row, packs, runs, snapshots
+from tfjs_checkpoint.storage.schema import UNCOMPACTED, Row, packs, snapshots
 from tfjs_checkpoint.storage.store import Store
 from tfjs_keras.artifacts import BlockReader
 
@@ -129,7 +129,7 @@ def _verify(blobs: Blobs, row: Row, layout: list[Chunk], pause: Callable[[], Non
 
 
 def _switch(db: sa.Connection, row: Row, lease: Lease, encoder: _Encoder) -> None:
-    db.execute(sa.select(runs.c.pk).where(runs.c.pk == row.run_pk).with_for_update(key_share=True))
+    garbage.lock_run(db, row.run_pk)
     keys = packs_of(encoder.layout)
     live = db.scalars(sa.select(packs.c.key).where(packs.c.key.in_(keys), packs.c.state == "live"))
     same = snapshots.update().where(snapshots.c.pk == row.pk, snapshots.c.pack == row.pack, UNCOMPACTED)

@@ -12,12 +12,17 @@ import sqlalchemy as sa
 from tfjs_checkpoint.storage.layout import pack_path
 from tfjs_checkpoint.storage.leases import LEASED
 from tfjs_checkpoint.storage.prepared import Prepared
-from tfjs_checkpoint.storage.schema import claims, pack_refs, packs, snapshots
+from tfjs_checkpoint.storage.schema import claims, pack_refs, packs, runs, snapshots
 from tfjs_checkpoint.storage.store import Store
 
 COPY_CLAIM = "copy:"
 _BATCH = 500
 _ADD_REF = Prepared(pack_refs.insert())
+
+
+def lock_run(db: sa.Connection, run_pk: int) -> None:
+    """Until the transaction ends, no other changes the references to the run's packs."""
+    db.execute(sa.select(runs.c.pk).where(runs.c.pk == run_pk).with_for_update(key_share=True))
 
 
 def refer(db: sa.Connection, snapshot_pk: int, keys: Collection[str]) -> None:

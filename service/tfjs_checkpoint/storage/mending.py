@@ -8,7 +8,7 @@ from tfjs_checkpoint.storage import garbage
 from tfjs_checkpoint.storage.layout import Chunk, write_raw
 from tfjs_checkpoint.storage.leases import Lease
 from tfjs_checkpoint.storage.reader import SnapshotBytes
-from tfjs_checkpoint.storage.schema import Row, runs, snapshots
+from tfjs_checkpoint.storage.schema import Row, snapshots
 from tfjs_checkpoint.storage.store import Store
 
 
@@ -29,7 +29,7 @@ def replace_bytes(store: Store, row: Row, lease: Lease, layout: list[Chunk]) -> 
     """The lease's pack must be durable, and have the snapshot's sections at their offsets."""
 
     def switch(db: sa.Connection) -> None:
-        db.execute(sa.select(runs.c.pk).where(runs.c.pk == row.run_pk).with_for_update(key_share=True))
+        garbage.lock_run(db, row.run_pk)
         same = snapshots.update().where(snapshots.c.pk == row.pk)
         if db.execute(same.values(layout=layout, pack=lease.key, compacted=False)).rowcount:
             lease.adopt(db, row.run_pk, sum(chunk.length for chunk in layout))
