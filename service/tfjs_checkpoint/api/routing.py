@@ -88,5 +88,8 @@ Limit = Annotated[int, Query(ge=1, description="Items a page, cut to 1000."), Af
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
 PartName = Annotated[str, Query(description="A part of the snapshot.")]
 ExtraLayers = Annotated[bool, Query(description="Let a tfjs result use the layers of `registerKerasLayers`.")]
-IdempotencyKey = Annotated[str | None, Header(max_length=256, description="Makes a retry safe.")]
-CheckpointWriter = Annotated[str | None, Header(description="The id from `POST …/writer`.")]
+# A save reads these two by itself, under the same rules.
+KEY_RULES: dict[str, Any] = {"max_length": 256, "description": "Makes a retry safe."}
+WRITER_RULES: dict[str, Any] = {"description": "The id from `POST …/writer`."}
+IdempotencyKey = Annotated[str | None, Header(**KEY_RULES)]
+CheckpointWriter = Annotated[str | None, Header(**WRITER_RULES)]

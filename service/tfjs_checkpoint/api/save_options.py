@@ -7,6 +7,7 @@ from fastapi import Request
 from pydantic import BaseModel, Field, ValidationError
 
 from tfjs_checkpoint.api import errors
+from tfjs_checkpoint.api.routing import KEY_RULES, WRITER_RULES
 from tfjs_checkpoint.problems import Invalid
 from tfjs_checkpoint.snapshots import values
 from tfjs_checkpoint.snapshots.ingest import Upload
@@ -24,8 +25,8 @@ class SaveOptions(BaseModel):
     step: _Count = None
     overwrite: bool = False
     file: str | None = Field(None, description="Keep the body as a file of this name.")
-    key: str | None = Field(None, alias="idempotency-key", max_length=256, description="Makes a retry safe.")
-    writer: str | None = Field(None, alias="checkpoint-writer", description="The id from `POST …/writer`.")
+    key: Annotated[str | None, Field(alias="idempotency-key", **KEY_RULES)] = None
+    writer: Annotated[str | None, Field(alias="checkpoint-writer", **WRITER_RULES)] = None
     metrics: dict[str, Number]
 
     @classmethod
