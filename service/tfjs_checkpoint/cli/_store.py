@@ -12,6 +12,7 @@ from tfjs_checkpoint.cli._output import fail, format_size, progress, say
 from tfjs_checkpoint.settings import Location
 
 if TYPE_CHECKING:
+    from tfjs_checkpoint.snapshots.checking import Findings
     from tfjs_checkpoint.storage.store import Store
 
 _MEND = "`tfjs-checkpoint mend BACKUP` repairs them from a backup that holds them."
@@ -39,12 +40,19 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def verify(store: "Store", what: str, way_out: str = _MEND) -> None:
-    """Reads everything, and ends the command with an error unless all is whole."""
+def read_whole(store: "Store") -> "Findings":
     from tfjs_checkpoint.snapshots.checking import check
 
     with progress("Checking") as update:
-        findings = check(store, update)
+        return check(store, update)
+
+
+def verify(store: "Store", what: str, way_out: str = _MEND) -> None:
+    """Reads everything, and ends the command with an error unless all is whole."""
+    report(read_whole(store), what, way_out)
+
+
+def report(findings: "Findings", what: str, way_out: str = _MEND) -> None:
     for fault in findings.faults:
         say(fault)
     if findings.faults:
